@@ -1,0 +1,1 @@
+"""Measure and limit what a small image classifier reveals about its training set."""

@@ -1,0 +1,20 @@
+"""The errors that users meet."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """The user must change something. The message says where, what and what to do."""
+
+
+class TrainingDiverged(RuntimeError):
+    """The loss or the weights stopped being finite; the same settings will do so again."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The remedy for a misspelt name: the nearest known one, or else all of them."""
+    choices = sorted(known)
+    if near := difflib.get_close_matches(name.lower(), choices, n=1):
+        return f'did you mean "{near[0]}"?'
+    return "use one of " + ", ".join(choices)
