@@ -1,0 +1,1 @@
+"""Result rows as tables, plots and one HTML report."""
