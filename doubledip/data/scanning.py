@@ -1,0 +1,128 @@
+"""From a named source to a dataset, decoding only when its files have changed."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from doubledip.data import manifests
+from doubledip.data.arrays import ImageBlocks, list_arrays, list_npz
+from doubledip.data.builtin import BUILT_IN, list_built_in
+from doubledip.data.catalog import Catalog, build_catalog
+from doubledip.data.dataset import Dataset, errors_about
+from doubledip.data.folders import list_folder
+from doubledip.data.source import LARGEST_DEFAULT_SIDE, Listing, Shape, Source, some
+from doubledip.errors import InputError, suggest
+from doubledip.keys import key
+
+#: Raise it when the same files would give another catalog.
+VERSION = 1
+
+
+def scan(source: Source, cache: Path, *, download: bool, single_class_ok: bool = False) -> Dataset | None:
+    """The dataset, or None if it is a built-in one that is not on disk and may not be downloaded.
+
+    `cache` keeps downloads and catalogs. Several processes may use it at once.
+    """
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    elsewhere = source.name in BUILT_IN and source.path
+    name = f"{source.name} ({source.path})" if elsewhere else source.name
+    with errors_about(name):
+        if source.name in BUILT_IN and not elsewhere:
+            listing = list_built_in(source, cache, download=download)
+        else:
+            listing = _list_path(source)
+        if listing is None:
+            return None
+        catalog = _cached_catalog(listing, source, cache)
+        if len(catalog.classes) < 2 and not single_class_ok:
+            raise InputError(
+                f'every image is in the class "{listing.labels[0]}", and a classifier needs two or more; '
+                "give one subfolder or label per class:" + some([listing.pixels.name(0)])
+            )
+    return Dataset(name, catalog, listing.pixels)
+
+
+def from_arrays(
+    images: ArrayLike, labels: ArrayLike, groups: ArrayLike | None = None, image_size: int | None = None
+) -> Dataset:
+    """The dataset that an .npz file of these arrays would give. One class is enough."""
+    source = Source(name="arrays", image_size=image_size)
+    with errors_about(source.name):
+        listing = list_arrays(ImageBlocks.of(np.asarray(images)), labels, groups)
+        return Dataset(source.name, _catalog(listing, source), listing.pixels)
+
+
+def _list_path(source: Source) -> Listing:
+    path = source.path or Path(source.name).absolute()
+    if not path.exists():
+        nearby = [entry.name for entry in path.parent.glob("[!.]*")] + list(BUILT_IN)
+        hint = suggest(path.name, nearby)
+        remedy = hint if hint.endswith("?") else f"give a path or one of {', '.join(BUILT_IN)}"
+        raise InputError(f"{path} does not exist; {remedy}")
+    if path.is_dir():
+        official = BUILT_IN[source.name].layout(path, source) if source.name in BUILT_IN else None
+        listing = official or list_folder(path)
+    elif path.suffix.lower() == ".npz":
+        listing = replace(list_npz(path), files=[path])
+    elif path.suffix.lower() in manifests.SUFFIXES:
+        listing = manifests.list_manifest(path)
+    else:
+        raise InputError(
+            "this is not a dataset; give a folder of classes, a .csv or .tsv manifest, or an .npz"
+        )
+    if source.group_by_track and source.name == "gtsrb" and listing.groups is None:
+        raise InputError(
+            "group_by_track needs GTSRB's official folders; name those, or give this data a group column"
+        )
+    return listing
+
+
+def _cached_catalog(listing: Listing, source: Source, cache: Path) -> Catalog:
+    # Taken before decoding, so that a file that changes meanwhile is noticed next time.
+    stamp = _stamp(listing.files)
+    file = cache / f"{key(VERSION, version('pillow'), ascii(source))}.catalog"
+    with suppress(FileNotFoundError, ValueError):
+        if (stored := file.read_bytes()).startswith(stamp):
+            return Catalog.from_bytes(stored.removeprefix(stamp))
+    catalog = _catalog(listing, source)
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        Path(scratch, file.name).write_bytes(stamp + catalog.to_bytes())
+        Path(scratch, file.name).replace(file)
+    return catalog
+
+
+def _stamp(files: Sequence[str | Path]) -> bytes:
+    """Changes whenever a file does: the system sets ctime even if a tool restores mtime."""
+    stamp = hashlib.sha256()
+    for file in files:
+        status = os.stat(file)  # noqa: PTH116 (twice as fast as building a Path for each file)
+        stamp.update(os.fsencode(f"{file}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))
+    return stamp.digest()
+
+
+def _catalog(listing: Listing, source: Source) -> Catalog:
+    if not listing.labels:
+        raise InputError("it lists no images; add some")
+    return build_catalog(listing, _working_shape(listing, source), drop_conflicts=source.name in BUILT_IN)
+
+
+def _working_shape(listing: Listing, source: Source) -> Shape:
+    if source.image_size:
+        return source.image_size, source.image_size
+    if listing.shape:
+        return listing.shape
+    shapes = listing.pixels.shapes()
+    if (shapes == shapes[0]).all() and shapes.max() <= LARGEST_DEFAULT_SIDE:
+        return int(shapes[0, 0]), int(shapes[0, 1])
+    if source.name in BUILT_IN:
+        return BUILT_IN[source.name].shape
+    side = min(round(np.median(shapes.prod(axis=1)) ** 0.5), LARGEST_DEFAULT_SIDE)
+    return side, side
