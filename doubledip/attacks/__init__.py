@@ -1,0 +1,1 @@
+"""Membership-inference attacks: `registry` holds their settings, and `run` carries them out."""

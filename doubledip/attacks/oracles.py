@@ -1,0 +1,133 @@
+"""What an attack is given: its records, and models that answer only what its access allows."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from doubledip.attacks.registry import VOTES
+from doubledip.smoothing import LOG_ZERO, Smoothed
+
+#: Noised copies behind one gradient of a smoothed model. Each step draws new ones.
+GRADIENT_SAMPLES = 4
+
+Measured = dict[str, np.ndarray]
+
+
+class BudgetExceeded(RuntimeError):
+    """An attack asked for more answers about a record than its budget allows."""
+
+
+class LabelOracle:
+    """Labels from M models. Image i of a query is charged to record `rows[i]`; by default, to record i."""
+
+    def __init__(self, model: Smoothed, truth: Tensor, *, budget: int, stop_early: bool = True) -> None:
+        self._model = model
+        self._truth = truth
+        self._stop_early = stop_early
+        self.budget = budget
+        self.queries = torch.zeros_like(truth)
+        #: The noise left in an answer, as a standard deviation per pixel. The defense is no secret.
+        self.jitter = model.sigma / model.samples**0.5
+        self.votes = VOTES if model.sigma > 0 and budget >= 20 * VOTES else 1
+
+    @property
+    def classes(self) -> int:
+        """How many labels there are; known from the first answer on."""
+        return self._model.classes
+
+    def labels(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
+        """[M, B]."""
+        self._charge(rows)
+        if self._stop_early:
+            return self._model.labels(images)
+        return self._model.log_probabilities(images).argmax(-1)
+
+    def correct(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Whether each model gives each image its record's true label, [M, B]."""
+        return self.labels(images, rows) == (self._truth if rows is None else self._truth[rows])
+
+    def flipped(self, images: Tensor, rows: Tensor) -> Tensor:
+        """Whether the one model mislabels each image, [B]; if it is smoothed, in two answers out of three."""
+        wrong = ~self.correct(images, rows)[0]
+        if self.votes > 1:
+            split = wrong == self.correct(images, rows)[0]
+            if split.any():
+                wrong[split] = ~self.correct(images[split], rows[split])[0]
+        return wrong
+
+    def can_ask(self, rows: Tensor, times: int = 1) -> Tensor:
+        """Whether the budget allows `times` more calls of `flipped` for each of the records."""
+        return self.queries[rows] + times * self.votes <= self.budget
+
+    def _charge(self, rows: Tensor | None) -> None:
+        spent = self.queries + (1 if rows is None else rows.bincount(minlength=len(self.queries)))
+        if spent.max() > self.budget:
+            raise BudgetExceeded(f"the attack went over its budget of {self.budget} queries per record")
+        self.queries = spent
+
+
+class ScoreOracle(LabelOracle):
+    def log_probabilities(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
+        """[M, B, C]."""
+        self._charge(rows)
+        return self._model.log_probabilities(images)
+
+
+class GradientOracle(ScoreOracle):
+    def margin(self, images: Tensor, rows: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The true class's lead over its nearest rival [B], and its gradient; `weights` [M, B] mix models."""
+        self._charge(rows)
+        model = self._model.with_samples(min(self._model.samples, GRADIENT_SAMPLES))
+        margins, gradients = [], []
+        for part in torch.arange(len(rows), device=rows.device).split(max(1, model.batch // model.samples)):
+            with torch.enable_grad():
+                inputs = images[part].requires_grad_()
+                own, rivals = split_by_label(model.log_probabilities(inputs), self._truth[rows[part]])
+                lead = ((own - rivals.amax(-1)) * (1 if weights is None else weights[:, part])).sum(0)
+                # The zero term gives a gradient to a model that ignores its input.
+                gradients += torch.autograd.grad(lead.sum() + 0 * inputs.sum(), inputs)
+            margins.append(lead.detach().float())
+        return torch.cat(margins), torch.cat(gradients).nan_to_num(0, 0, 0)
+
+
+def split_by_label(log_probabilities: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The true class's log-probability [M, B], and all of them [M, B, C] with that one struck out."""
+    index = labels.expand(log_probabilities.shape[:2])[..., None]
+    return log_probabilities.gather(-1, index)[..., 0], log_probabilities.scatter(-1, index, 2 * LOG_ZERO)
+
+
+Oracle = TypeVar("Oracle", bound=LabelOracle, covariant=True)
+
+
+@dataclass(frozen=True)
+class Chunk(Generic[Oracle]):
+    """Records to attack together. Nothing here depends on which of them are the target's members."""
+
+    images: Tensor  # float [B, 3, H, W] in [0, 1]
+    labels: Tensor
+    starts: np.ndarray  # spare images, uint8 [S, H, W, 3]
+    generator: torch.Generator
+    target: Oracle
+    #: The attacker's own models, so fully open to it, and which trained on which record [R, B].
+    references: GradientOracle | None
+    inside: Tensor | None
+
+    @property
+    def rows(self) -> Tensor:
+        return torch.arange(len(self.labels), device=self.labels.device)
+
+    def randn(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.images.device)
+
+    def correct_by_model(self, images: Tensor) -> Tensor:
+        """Whether the target, then each reference model if any, labels the images rightly: [B, 1 + R]."""
+        oracles = [self.target] if self.references is None else [self.target, self.references]
+        return torch.cat([oracle.correct(images) for oracle in oracles]).T
+
+
+def as_pixels(images: np.ndarray, device: torch.device | str) -> Tensor:
+    """uint8 [B, H, W, 3] to float [B, 3, H, W] in [0, 1]."""
+    return torch.tensor(images, device=device).permute(0, 3, 1, 2).contiguous() / 255
