@@ -1,0 +1,1 @@
+"""Backbones, their weights, and networks cut into a frozen trunk and a trained tail."""

@@ -1,0 +1,128 @@
+"""Building a backbone without its head: empty, from given weights, or randomly initialised."""
+
+import math
+import sys
+import threading
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from doubledip.errors import InputError, suggest
+from doubledip.models.catalog import hub_id
+from doubledip.models.layers import Conv, Prepare
+
+State = dict[str, Tensor]
+
+_building_empty = ContextVar("building_empty", default=False)
+_global_generator = threading.Lock()
+
+
+def _skip_storage(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+    return nn.Parameter(parameter.to("meta")) if _building_empty.get() else None
+
+
+# Unlike the meta device, this leaves real the buffers that no weights file holds.
+register_module_parameter_registration_hook(_skip_storage)
+
+
+def config(name: str) -> timm.models.PretrainedCfg:
+    """A backbone's input size, normalisation, head name and source of weights."""
+    if name == "facenet":
+        return timm.models.PretrainedCfg(
+            url=hub_id(name),
+            input_size=(3, 160, 160),
+            mean=(127.5 / 255,) * 3,
+            std=(128 / 255,) * 3,
+            classifier="logits",
+        )
+    model = hub_id(name).removeprefix("timm/")
+    if not timm.is_model(model):
+        remedy = suggest(model, timm.list_models())
+        remedy = remedy if remedy.endswith("?") else "use a name from timm.list_models()"
+        raise InputError(f'timm has no model "{model}"; {remedy}')
+    try:
+        return timm.models.get_pretrained_cfg(model) or timm.models.PretrainedCfg()
+    except RuntimeError:
+        tagged = timm.list_pretrained(model.split(".")[0] + ".*") or [model.split(".")[0]]
+        raise InputError(f'timm has no weights "{model}"; {suggest(model, tagged)}') from None
+
+
+def preparation(name: str, resolution: int) -> Prepare:
+    return Prepare(resolution, config(name).mean, config(name).std)
+
+
+def width(body: Any) -> int:
+    """How many features a body gives its head."""
+    return getattr(body, "head_hidden_size", None) or body.num_features
+
+
+def empty_body(name: str, resolution: int, group_norm: bool = False) -> nn.Module:
+    """A body whose parameters have yet to be given values, which takes no time to build."""
+    token = _building_empty.set(True)
+    try:
+        body = _build(name, resolution, group_norm)
+    finally:
+        _building_empty.reset(token)
+    # Some buffers are made on their parameters' device, and so have no values either.
+    for module in body.modules():
+        if isinstance(module, timm.models.swin_transformer.SwinTransformerBlock):
+            module.attn_mask = module.get_attn_mask()
+    if any(buffer.is_meta for buffer in body.buffers()):
+        return random_body(name, resolution, group_norm, seed=0)
+    return body
+
+
+def random_body(name: str, resolution: int, group_norm: bool, seed: int) -> nn.Module:
+    with _global_generator, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return _build(name, resolution, group_norm)
+
+
+def pretrained_body(name: str, resolution: int, weights: Mapping[str, Tensor]) -> nn.Module:
+    """A body that shares memory with `weights`."""
+    body = empty_body(name, resolution)
+    body.load_state_dict(resized(weights, body), assign=True)
+    return body
+
+
+def resized(weights: Mapping[str, Tensor], body: nn.Module) -> State:
+    """`weights` with their position tables fitted to the resolution that `body` was built for."""
+    weights = dict(weights)
+    shapes = {name: tensor.shape for name, tensor in body.state_dict().items()}
+    misfits = [name for name in shapes if name in weights and weights[name].shape != shapes[name]]
+    if isinstance(body, timm.models.SwinTransformer):
+        # A smaller window has fewer offsets, and each keeps the bias that was learnt for it.
+        for name in misfits:
+            old, new = math.isqrt(len(weights[name])), math.isqrt(shapes[name][0])
+            if name.endswith("relative_position_bias_table") and new < old:
+                kept = slice((old - new) // 2, (old + new) // 2)
+                weights[name] = weights[name].view(old, old, -1)[kept, kept].flatten(0, 1)
+    elif any("pos" in name for name in misfits):
+        convert = getattr(sys.modules[type(body).__module__], "checkpoint_filter_fn", None)
+        return convert(weights, body) if convert else weights
+    return weights
+
+
+def _build(name: str, resolution: int, group_norm: bool) -> nn.Module:
+    if name == "facenet":
+        from facenet_pytorch import InceptionResnetV1
+
+        body = InceptionResnetV1(classify=True, num_classes=1)
+        body.logits, body.num_features = nn.Identity(), body.last_bn.num_features
+    else:
+        size: dict[str, Any] = {"img_size": resolution} if config(name).fixed_input_size else {}
+        body = timm.create_model(hub_id(name).removeprefix("timm/"), num_classes=0, **size)
+    for path, module in list(body.named_modules()):
+        if Conv.can_replace(module):
+            module.__class__ = Conv
+        elif group_norm and isinstance(module, _BatchNorm):
+            norm = nn.GroupNorm(math.gcd(8, module.num_features), module.num_features)
+            # Some of timm's BatchNorms hold their activation.
+            body.set_submodule(path, nn.Sequential(norm, module.act) if hasattr(module, "act") else norm)
+    return body.eval()

@@ -1,0 +1,69 @@
+"""The layers that are put round and into a backbone."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Prepare(nn.Module):
+    """From the dataset's own pixels in [0, 1] to what the backbone expects."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, resolution: int, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.size = (resolution, resolution)
+        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = (images - self.mean) / self.std
+        if images.shape[-2:] != self.size:
+            shrinks = max(images.shape[-2:]) > self.size[0]
+            images = functional.interpolate(images, self.size, mode="bilinear", antialias=shrinks)
+        return images
+
+
+class Conv(nn.Conv2d):
+    """A convolution that is one matrix product where its output is a single pixel.
+
+    That is so for VGG's two widest layers, and for the last stage of most networks on small images.
+    """
+
+    @staticmethod
+    def can_replace(module: nn.Module) -> bool:
+        return (
+            type(module) is nn.Conv2d
+            and (module.groups, module.dilation, module.padding_mode) == (1, (1, 1), "zeros")
+            and not isinstance(module.padding, str)
+        )
+
+    def taps(self, x: Tensor) -> Tensor | None:
+        """The part of the kernel that meets `x`, if it meets all of `x` and does so only once."""
+        spans = []
+        for size, kernel, stride, pad in zip(
+            x.shape[-2:], self.kernel_size, self.stride, map(int, self.padding), strict=True
+        ):
+            if not (size + pad <= kernel and 0 <= size + 2 * pad - kernel < stride):
+                return None
+            spans.append(slice(pad, pad + size))
+        return self.weight[:, :, spans[0], spans[1]]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if (taps := self.taps(x)) is None:
+            return super().forward(x)
+        return functional.linear(x.flatten(1), taps.flatten(1), self.bias)[:, :, None, None]
+
+
+class Classifier(nn.Module):
+    """A whole model, from images in [0, 1] to logits. Its state_dict names are those of a stored model."""
+
+    def __init__(self, prepare: Prepare, body: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.prepare, self.body, self.head = prepare, body, head
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.body(self.prepare(images)))

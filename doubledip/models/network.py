@@ -1,0 +1,102 @@
+"""A backbone with a linear head, as a frozen trunk that all its trained models share and a tail for each."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor, fx, nn
+
+from doubledip.models.bodies import State, empty_body, preparation, pretrained_body, random_body, width
+from doubledip.models.catalog import Architecture
+from doubledip.models.cut import cut
+from doubledip.models.inference import optimized, sharing_copy
+from doubledip.models.layers import Classifier
+from doubledip.models.memo import MEMO
+
+__all__ = ["Network", "State"]
+
+
+class Network:
+    """Takes float images [B, 3, H, W] in [0, 1], of any size.
+
+    `base` is the pretrained body's state, which is never changed. A trained model is a `State` that holds
+    the rest: `head.weight`, `head.bias`, and each `body.*` tensor that training changed.
+    `base_key` identifies `base`; networks that are given the same one share the features they compute.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        base: Mapping[str, Tensor] | None,
+        device: torch.device | str,
+        base_key: str | None = None,
+    ) -> None:
+        self.architecture, self.device, self._base_key = architecture, torch.device(device), base_key
+        name, resolution = architecture.backbone, architecture.resolution
+        if architecture.frozen is None:
+            body = empty_body(name, resolution, architecture.group_norm)
+        elif base is None:
+            raise ValueError(f"{name} needs pretrained weights unless it is trained from scratch")
+        else:
+            body = pretrained_body(name, resolution, base).to(self.device)
+        #: The number of features that the head reads.
+        self.width = width(body)
+        model = Classifier(preparation(name, resolution).to(self.device), body, nn.Identity())
+        model.eval().requires_grad_(False)
+        #: The names of the body's parameters that train.
+        self.trained = [name for name, _ in model.named_parameters()][architecture.frozen or 0 :]
+        self._trunk, self._tail = cut(model, set(self.trained), resolution)
+
+    @property
+    def head_only(self) -> bool:
+        return not self.trained
+
+    def trunk(self, images: Tensor) -> tuple[Tensor, ...]:
+        """What a tail needs of `images`; for a head-only network, just their features."""
+        images = images.to(self.device, torch.float32)
+        needs_grad = images.requires_grad and torch.is_grad_enabled()
+        if self.head_only and self._base_key is not None and images.is_cpu and not needs_grad:
+            identity = (self._base_key, self.architecture.backbone, self.architecture.resolution)
+            return (MEMO.features(identity, images, lambda batch: self._fast_trunk(batch)[0]),)
+        return self._fast_trunk(images)
+
+    def tail(self, state: Mapping[str, Tensor]) -> fx.GraphModule:
+        """From the trunk's output to features, with the tensors of `state`, which it does not copy."""
+        tail = sharing_copy(self._tail)
+        tail.load_state_dict(state, strict=False, assign=True)
+        return tail.to(self.device)
+
+    def initial_state(self, seed: int) -> State:
+        """The body's tensors that training starts from, if they are not those of `base`."""
+        shape = self.architecture
+        if shape.frozen is not None:
+            return {}
+        return random_body(shape.backbone, shape.resolution, shape.group_norm, seed).state_dict(
+            prefix="body."
+        )
+
+    def after_trunk(self, states: Sequence[State]) -> Callable[[Sequence[Tensor]], Tensor]:
+        """From the trunk's output to the logits [M, B, C] of M trained models."""
+        weight = torch.stack([state["head.weight"] for state in states]).to(self.device)
+        bias = torch.stack([state["head.bias"] for state in states]).to(self.device)
+        tails = [] if self.head_only else [optimized(self.tail(state)) for state in states]
+
+        def logits(parts: Sequence[Tensor]) -> Tensor:
+            if not tails:
+                joined = nn.functional.linear(parts[0], weight.flatten(0, 1), bias.flatten())
+                return joined.unflatten(1, bias.shape).transpose(0, 1).contiguous()
+            # A tail may work in place on what it is given.
+            features = torch.stack([tail(*(part.clone() for part in parts)) for tail in tails])
+            return torch.baddbmm(bias[:, None], features, weight.mT)
+
+        return logits
+
+    def classifier(self, states: Sequence[State]) -> Callable[[Tensor], Tensor]:
+        """From images to the logits [M, B, C] of M trained models; thread-safe, and differentiable."""
+        logits = self.after_trunk(states)
+        return lambda images: logits(self.trunk(images))
+
+    @cached_property
+    def _fast_trunk(self) -> fx.GraphModule:
+        with torch.inference_mode(False):
+            return optimized(self._trunk)

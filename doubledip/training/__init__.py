@@ -1,0 +1,1 @@
+"""Stage 1: training what is not frozen."""

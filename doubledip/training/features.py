@@ -1,0 +1,59 @@
+"""The frozen trunk's output, computed once per image instead of once per epoch."""
+
+import shutil
+import tempfile
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from doubledip.models.network import Network
+
+MAX_IN_MEMORY = 2**30
+MAX_ON_DISK = 32 * 2**30
+
+
+def as_input(images: np.ndarray, device: torch.device) -> Tensor:
+    """From uint8 [B, H, W, 3] to float [B, 3, H, W] in [0, 1]."""
+    return torch.tensor(images, device=device).permute(0, 3, 1, 2).float() / 255
+
+
+class Features:
+    """Kept in memory, or in a nameless temporary file if large; computed on demand if huge or trivial."""
+
+    def __init__(self, network: Network, images: np.ndarray, batch: int) -> None:
+        self._network, self._images = network, images
+        self._cache: list[Tensor] = []
+        if not network.architecture.frozen:
+            return
+        for start in range(0, len(images), batch):
+            parts = self._compute(images[start : start + batch])
+            self._cache = self._cache or self._allocate(parts)
+            if not self._cache:
+                return
+            for kept, part in zip(self._cache, parts, strict=True):
+                kept[start : start + batch] = part
+
+    def __getitem__(self, rows: Tensor) -> tuple[Tensor, ...]:
+        if not self._cache:
+            return self._compute(self._images[rows.cpu().numpy()])
+        device = self._network.device
+        return tuple(kept.index_select(0, rows.to(kept.device)).to(device) for kept in self._cache)
+
+    @torch.no_grad()
+    def _compute(self, images: np.ndarray) -> tuple[Tensor, ...]:
+        return self._network.trunk(as_input(images, self._network.device))
+
+    def _allocate(self, parts: tuple[Tensor, ...]) -> list[Tensor]:
+        shapes = [(len(self._images), *part.shape[1:]) for part in parts]
+        size = len(self._images) * sum(part[0].nbytes for part in parts)
+        if size <= MAX_IN_MEMORY:
+            return [torch.empty(shape, device=self._network.device) for shape in shapes]
+        if size > min(MAX_ON_DISK, shutil.disk_usage(tempfile.gettempdir()).free // 4):
+            return []
+        return [_on_disk(shape) for shape in shapes]
+
+
+def _on_disk(shape: tuple[int, ...]) -> Tensor:
+    with tempfile.TemporaryFile() as file:
+        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))

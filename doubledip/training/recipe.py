@@ -1,0 +1,21 @@
+"""The settings of Stage 1."""
+
+from pydantic import Field
+
+from doubledip.settings import Settings
+
+#: Raise it when training changes, so that stored models are trained again.
+VERSION = 1
+
+
+class Recipe(Settings):
+    """SGD with momentum, a short warm-up and a cosine decay. What is None follows from what is trained."""
+
+    epochs: int = Field(30, ge=1)
+    #: The peak learning rate.
+    lr: float | None = Field(None, gt=0)
+    batch_size: int | None = Field(None, ge=2)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    weight_decay: float = Field(1e-4, ge=0)
+    #: A batch's gradient is scaled down to this norm if it is longer.
+    max_grad_norm: float = Field(2.0, gt=0)
