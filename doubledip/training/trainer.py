@@ -116,7 +116,7 @@ class Trainer:
             batches = descent.batches(team, epoch)
             for step in range(taken % steps, steps):
                 places = batches[step].to(device)
-                weights = (places >= 0) / (places >= 0).sum(1, keepdim=True)
+                weights = (places >= 0) / (places >= 0).sum(1, keepdim=True).clamp(min=1)
                 places = places.clamp(min=0)
                 batch, wanted = rows[model, places], targets[model, places]
                 optimizer.zero_grad()

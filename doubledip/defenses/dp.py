@@ -1,0 +1,157 @@
+"""DP-SGD: each record's gradient is clipped, and Gaussian noise is added to their sum.
+
+Abadi et al., "Deep Learning with Differential Privacy", CCS 2016. Opacus does the accounting. The gradients
+come from torch.func, because Opacus's hooks take each of Swin's windows for a record.
+"""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import torch
+from opacus.accountants import RDPAccountant
+from opacus.accountants.utils import get_noise_multiplier
+from torch import Tensor
+from torch.func import functional_call, grad, vmap
+from torch.nn.functional import cross_entropy, interpolate
+
+from doubledip.defenses.registry import DP
+from doubledip.models.network import State
+from doubledip.training.descent import Descent
+from doubledip.training.learner import FEATURE_NORM, Learner, Task
+from doubledip.training.trainer import Fitted, Trainer
+
+#: Rényi orders; the high ones serve small epsilons.
+ORDERS = [1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 128, 256, 512, 1024]
+#: The most numbers of per-record gradients that are held at once.
+MICRO_BATCH = 2**26
+#: Default learning rates let the noise move each weight about this far over a whole run.
+HEAD_DRIFT, PRETRAINED_DRIFT, SCRATCH_DRIFT = 0.25, 0.0005, 0.005
+
+
+@cache
+def calibrate(epsilon: float, delta: float, rate: float, steps: int) -> tuple[float, float]:
+    """The noise multiplier that keeps `steps` Poisson samples within the budget, and the epsilon spent."""
+    noise = get_noise_multiplier(
+        target_epsilon=epsilon,
+        target_delta=delta,
+        sample_rate=rate,
+        steps=steps,
+        accountant="rdp",
+        epsilon_tolerance=epsilon / 200,
+        alphas=ORDERS,
+    )
+    accountant = RDPAccountant()
+    accountant.history = [(noise, rate, steps)]
+    return noise, float(accountant.get_epsilon(delta, ORDERS))
+
+
+def clipped_sum(learner: Learner, rows: Tensor, targets: Tensor, clip: float) -> tuple[State, Tensor]:
+    """The sum of the gradients of `rows` [B], each scaled to a norm of at most `clip`; and their logits."""
+    head = {"weight": learner.weight, "bias": learner.bias}
+    parameters = {name: tensor.detach() for name, tensor in (head | learner.body_parameters()).items()}
+
+    def loss(tensors: State, parts: tuple[Tensor, ...], target: Tensor) -> tuple[Tensor, Tensor]:
+        body = {name: tensor for name, tensor in tensors.items() if name not in head}
+        features = functional_call(learner.tail, body, tuple(part[None] for part in parts))
+        logits = (features - learner.centre) @ tensors["weight"].mT / learner.scale + tensors["bias"]
+        return cross_entropy(logits.flatten(), target), logits.flatten()
+
+    total = {name: torch.zeros_like(tensor) for name, tensor in parameters.items()}
+    size = max(1, min(32, MICRO_BATCH // sum(tensor.numel() for tensor in parameters.values())))
+    answers = [targets[:0]]
+    for start in range(0, len(rows), size):
+        parts, wanted = learner.features[rows[start : start + size]], targets[start : start + size]
+        gradients, logits = vmap(grad(loss, has_aux=True), (None, 0, 0))(parameters, parts, wanted)
+        flat = {name: gradient.flatten(1) for name, gradient in gradients.items()}
+        norms = torch.stack([gradient.norm(dim=1) for gradient in flat.values()]).norm(dim=0)
+        for name, gradient in flat.items():
+            total[name] += ((clip / norms).clamp(max=1) @ gradient).view(total[name].shape)
+        answers.append(logits)
+    return total, torch.cat(answers)
+
+
+@torch.no_grad()
+def clipped_head_sum(learner: Learner, rows: Tensor, targets: Tensor, clip: float) -> tuple[State, Tensor]:
+    """`clipped_sum` for a head alone, where a record's gradient is the outer product of error and input."""
+    inputs = (learner.features[rows][0] - learner.centre[0]) / learner.scale[0]
+    logits = inputs @ learner.weight[0].T + learner.bias[0]
+    errors = logits.softmax(1) - targets
+    norms = errors.norm(dim=1) * (inputs.square().sum(1) + 1).sqrt()
+    errors *= (clip / norms).clamp(max=1)[:, None]
+    return {"weight": (errors.T @ inputs)[None], "bias": errors.sum(0)[None, None]}, logits
+
+
+class Private(Descent):
+    """Descent for one model on a publicly known number of records."""
+
+    adapts = False
+
+    def __init__(self, trainer: Trainer, defense: DP) -> None:
+        super().__init__(trainer.network, trainer.recipe)
+        self.defense, self.image_size = defense, trainer.images.shape[1:3]
+        # NumPy seeds this with 128 bits from the operating system; torch's generator would keep only 32.
+        self.secret = np.random.default_rng()
+
+    def steps(self, records: int) -> int:
+        return max(1, records // self.recipe.batch_size if self.recipe.batch_size else max(4, records // 1024))
+
+    def budget(self, records: int) -> tuple[float, float]:
+        steps = self.steps(records)
+        return calibrate(self.defense.epsilon, self.defense.delta, 1 / steps, steps * self.recipe.epochs)
+
+    @torch.no_grad()
+    def start(self, learner: Learner, tasks: list[Task]) -> None:
+        records = len(tasks[0].rows)
+        self.noise = self.budget(records)[0] * self.defense.clip
+        self.expected_batch = records / self.steps(records)
+        self.total_steps = self.steps(records) * self.recipe.epochs
+        # The records' own mean and spread would leak outside the accounting, so made-up images stand in.
+        features = learner.tail(*self.network.trunk(_clouds(self.image_size)))
+        learner.centre[0] = features.mean(0)
+        learner.scale[0] = features.norm(dim=1).mean() / FEATURE_NORM
+
+    def rates(self) -> tuple[float, float]:
+        if self.recipe.lr:
+            return self.recipe.lr, self.recipe.lr
+        drift = self.noise / self.expected_batch * math.sqrt(self.total_steps * 3 / 8) / (1 - self.recipe.momentum)
+        drift = max(drift, HEAD_DRIFT * self.defense.clip)  # With little noise, the step size is the limit.
+        body = SCRATCH_DRIFT if self.network.architecture.frozen is None else PRETRAINED_DRIFT
+        return HEAD_DRIFT / drift, body / drift
+
+    def batches(self, tasks: list[Task], epoch: int) -> list[Tensor]:
+        records = len(tasks[0].rows)
+        steps = self.steps(records)
+        samples = [np.flatnonzero(self.secret.random(records) < 1 / steps) for _ in range(steps)]
+        return [torch.from_numpy(np.append(sample, -1))[None] for sample in samples]  # None is left empty.
+
+    def backward(
+        self, learner: Learner, rows: Tensor, targets: Tensor, weights: Tensor, epoch: int, step: int
+    ) -> Tensor:
+        sampled, logits = weights > 0, torch.zeros_like(targets)
+        add_up = clipped_head_sum if self.network.head_only else clipped_sum
+        total, logits[sampled] = add_up(learner, rows[sampled], targets[sampled], self.defense.clip)
+        for name, tensor in {"weight": learner.weight, "bias": learner.bias, **learner.body_parameters()}.items():
+            noise = torch.from_numpy(self.secret.standard_normal(tensor.shape, np.float32)).to(tensor.device)
+            tensor.grad = total[name].add_(noise, alpha=self.noise).div_(self.expected_batch)
+        return logits
+
+
+def _clouds(size: tuple[int, ...]) -> Tensor:
+    """Fixed random images with detail at every scale, as photographs have."""
+    generator = torch.Generator().manual_seed(0)
+    octaves = [
+        interpolate(torch.randn(16, channels, side, side, generator=generator), size, mode="bicubic") * strength
+        for side in (2, 4, 8, 16)
+        for channels, strength in ((1, 0.2 / side**0.5), (3, 0.1 / side))
+    ]
+    return sum(octaves, torch.tensor(0.5)).clamp(0, 1)
+
+
+def train(defense: DP, trainer: Trainer, tasks: list[Task]) -> list[Fitted]:
+    descent = Private(trainer, defense)
+    return [
+        replace(fitted, metrics={"epsilon": descent.budget(len(task.rows))[1]})
+        for task, fitted in zip(tasks, trainer.train(tasks, descent), strict=True)
+    ]
