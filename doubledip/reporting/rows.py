@@ -1,9 +1,12 @@
 """One line of the results: a trained model at one sigma."""
 
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 Param = str | int | float
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,28 @@ class Row:
     frozen_count: int | None = None
     error: str | None = None
     model_uri: str | None = None
+
+
+def attacks_of(rows: Iterable[Row], expected: Iterable[str] = ()) -> list[str]:
+    """The attacks that are expected or that ran: gap, then the others as they first appear."""
+    metrics = dict.fromkeys(name for row in rows for name in row.metrics)
+    ran = [
+        name.removeprefix("asr_")
+        for name in metrics
+        if name.startswith("asr_") and not name.endswith(("_low", "_high", "_any", "_canaries"))
+    ]
+    return list(dict.fromkeys(["gap", *expected, *ran]))
+
+
+def varying(rows: Sequence[Row]) -> list[str]:
+    """The params in which these rows differ."""
+    names = dict.fromkeys(name for row in rows for name in row.params)
+    return [name for name in names if len({row.params.get(name) for row in rows}) > 1]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Groups, and the items within each, in the order in which they first appear."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -35,8 +35,9 @@ class Rate:
     def of(cls, hits: Flags, groups: Ints | None, instability: float = 0.0) -> "Rate":
         value = float(hits.mean())
         trials = len(hits) if groups is None else _independent_trials(hits, groups)
+        # Cross-fitting at most doubles the variance. The 2 is what brings simulated coverage to 95%.
         variance = value * (1 - value) + 1 / len(hits)
-        return cls(value, trials / (1 + min(instability / variance, 1)))
+        return cls(value, trials / (1 + min(2 * instability / variance, 1)))
 
     def estimate(self, tail: float = TAIL) -> Estimate:
         """Wilson's score interval."""

@@ -134,6 +134,6 @@ def _warnings(attacks: Mapping[str, _Scored]) -> Iterator[str]:
                 "although a working distance attack knows all that gap does"
             )
         elif attack.success.estimate(tail=0.001).high < 0.5:
-            yield f"{name} scores {100 * asr.value:.1f}, clearly below chance; are the two sets swapped or unlike?"
+            yield f"{name} scores {100 * asr.value:.1f}, clearly below chance; check the two sets"
         elif name != "gap" and len(attack.roc.thresholds) == 1 and len(attack.calls.scores) >= 20:
             yield f"{name} gave every record the same score, so it measured nothing"

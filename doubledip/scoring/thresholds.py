@@ -7,13 +7,13 @@ exponentially with the records it gets right, and the threshold is the weighted 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from doubledip.scoring.evidence import Evidence, Flags, Floats, Ints, as_columns
 
 FOLDS = 10
 #: The log-weight that a cut gains for each record it gets right.
-SHARPNESS = 0.7
+SHARPNESS = 0.5
 
 
 @dataclass(frozen=True)
@@ -45,16 +45,15 @@ def call_members(evidence: Evidence) -> Calls:
 
     votes = _votes(member, teaches)
     fits = [_weigh_cuts(column, votes, evidence.is_distance) for column in teaching.T]
-    chosen = np.argmax([logsumexp(log_weight, axis=1) for _, log_weight in fits], axis=0)
-    scores = columns[np.arange(records), chosen[fold]]
-    belief = np.empty(records)
-    for index, column in enumerate(chosen):
-        cuts, log_weight = fits[column]
-        weight = np.cumsum(np.exp(log_weight[index] - log_weight[index].max()))
-        weight_below = np.concatenate([[0], weight / weight[-1]])
-        belief[fold == index] = weight_below[np.searchsorted(cuts, scores[fold == index])]
+    # [L, N]: the weight of the cuts that lie below each record, and the weight of each column.
+    beliefs = np.array(
+        [_weight_below(column, fold, *fit) for column, fit in zip(columns.T, fits, strict=True)]
+    )
+    support = softmax([logsumexp(log_weight, axis=1) for _, log_weight in fits], axis=0)[:, fold]
+    chosen, each = support.argmax(axis=0), np.arange(records)
+    belief = (support * beliefs).sum(axis=0)
     instability = belief * (1 - belief) if evidence.shadow is None else np.zeros(records)
-    return Calls(scores, belief >= 0.5, instability)
+    return Calls(columns[each, chosen], beliefs[chosen, each] >= 0.5, instability)
 
 
 def record_scores(evidence: Evidence) -> Floats:
@@ -102,3 +101,8 @@ def _weigh_cuts(scores: Floats, votes: Floats, is_distance: bool) -> tuple[Float
         prior = prior / 4
         prior[0] += 3 / 4
     return cuts, np.log(prior) + SHARPNESS * gain
+
+
+def _weight_below(scores: Floats, fold: Ints, cuts: Floats, log_weight: Floats) -> Floats:
+    cumulative = np.pad(softmax(log_weight, axis=1).cumsum(axis=1), ((0, 0), (1, 0)))
+    return cumulative[fold, np.searchsorted(cuts, scores)]

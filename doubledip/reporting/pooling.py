@@ -1,0 +1,142 @@
+"""A setting is the rows that differ only in their seed; its figures are means over those seeds."""
+
+import math
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist, fmean
+from typing import NamedTuple
+
+from doubledip.reporting.rows import Param, Row, grouped
+
+TAIL = 0.025
+#: Seeds redraw from one pool of images, so this share of a row's sampling variance is taken not to
+#: average out over them.
+SHARED_VARIANCE = 0.5
+
+
+class Mean(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    @property
+    def interval(self) -> str:
+        return f"[{self.low:.1f}, {self.high:.1f}]" if self.low < self.high else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    rows: Sequence[Row]
+
+    @property
+    def params(self) -> dict[str, Param]:
+        return {name: value for name, value in self.rows[0].params.items() if name != "seed"}
+
+    @cached_property
+    def finished(self) -> list[Row]:
+        return [row for row in self.rows if row.status == "finished"]
+
+    @cached_property
+    def acc(self) -> Mean:
+        return self._required("acc")
+
+    @cached_property
+    def asr(self) -> Mean:
+        return self._required("asr")
+
+    @property
+    def measured(self) -> bool:
+        return any("asr" in row.metrics and "acc" in row.metrics for row in self.finished)
+
+    def average(self, metric: str) -> float | None:
+        values = [row.metrics[metric] for row in self.finished if metric in row.metrics]
+        return fmean(values) if values else None
+
+    def mean(self, metric: str, rivals: int = 1) -> Mean | None:
+        """A rate's mean and 95% interval, which holds for `rivals` settings at once (Bonferroni)."""
+        seeds = [row.metrics for row in self.finished if metric in row.metrics]
+        if not seeds:
+            return None
+        values = [each[metric] for each in seeds]
+        below, above = (
+            _margin(values, [each.get(metric + end, each[metric]) - each[metric] for each in seeds], rivals)
+            for end in ("_low", "_high")
+        )
+        value = fmean(values)
+        return Mean(value, max(value - below, 0), min(value + above, 100))
+
+    def key(self, *ignored: str) -> Hashable:
+        return _key(self.rows[0], ignored)
+
+    def label(self, shown: Collection[str]) -> str:
+        """Its name, from the params in `shown`: `resnet18, TL-50 + l2(0.1), σ = 0.02`."""
+        params = {name: value for name, value in self.params.items() if name in shown}
+        parts = [str(params.pop(name)) for name in ("model", "backbone", "dataset") if name in params]
+        if "size" in params:
+            parts.append(f"{params.pop('size')} images")
+        recipe = [] if params.pop("frozen", None) is None else [self._transfer()]
+        if (defense := params.pop("defense", None)) not in (None, "none"):
+            recipe.append(str(defense))
+        parts.append(" + ".join(recipe) or ("no defense" if defense else ""))
+        if (sigma := params.pop("sigma", None)) is not None and (sigma != 0 or not any(parts)):
+            parts.append(sigma_label(sigma))
+        parts += [f"{name} {value}" for name, value in params.items()]
+        return ", ".join(part for part in parts if part)
+
+    def _transfer(self) -> str:
+        typed, count = self.params["frozen"], self.rows[0].frozen_count
+        if count is None:
+            return "NTL" if typed == "scratch" else f"TL-{typed}"
+        return f"TL-{count}" if str(typed) == str(count) else f"TL-{count} ({typed})"
+
+    def _required(self, metric: str) -> Mean:
+        if (mean := self.mean(metric)) is None:
+            raise ValueError(f"no finished row of this setting has {metric}")
+        return mean
+
+
+def pool(rows: Sequence[Row]) -> list[Setting]:
+    return [Setting(seeds) for seeds in grouped(rows, lambda row: _key(row, ())).values()]
+
+
+def pareto_front(settings: Sequence[Setting]) -> list[Setting]:
+    """The settings that no other beats on both accuracy and ASR, the most accurate first."""
+    front: list[Setting] = []
+    for setting in sorted(settings, key=lambda each: (-each.acc.value, each.asr.value)):
+        if not front or setting.asr.value < front[-1].asr.value:
+            front.append(setting)
+    return front
+
+
+def sigma_label(sigma: Param) -> str:
+    return f"σ = {sigma}" if isinstance(sigma, str) else f"σ = {sigma:g}"
+
+
+def _key(row: Row, ignored: Collection[str]) -> Hashable:
+    return frozenset(item for item in row.params.items() if item[0] != "seed" and item[0] not in ignored)
+
+
+def _margin(values: Sequence[float], margins: Sequence[float], rivals: int) -> float:
+    """The distance from the mean to one end, from each seed's own margin and the spread between seeds."""
+    seeds, mean, normal = len(values), fmean(values), NormalDist()
+    sampling = fmean(margin**2 for margin in margins) / normal.inv_cdf(TAIL) ** 2
+    spread = sum((value - mean) ** 2 for value in values) / max(seeds - 1, 1)
+    # Seeds that happen to agree do not shrink the interval; what they show beyond sampling widens it.
+    fresh = (1 - SHARED_VARIANCE) * sampling
+    variance = SHARED_VARIANCE * sampling + max(fresh, spread) / seeds
+    z = -normal.inv_cdf(TAIL / rivals)
+    if spread > fresh:
+        z = _student(z, (seeds - 1) * (variance * seeds / (spread - fresh)) ** 2)
+    return z * math.sqrt(variance)
+
+
+def _student(z: float, freedom: float) -> float:
+    """Student's quantile from the normal one, by Fisher's series: importing SciPy would slow `results`."""
+    terms = (
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return z + sum(term / freedom**power for power, term in enumerate(terms, 1))

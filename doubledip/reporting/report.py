@@ -1,0 +1,154 @@
+"""One self-contained HTML page: the answer, then the plots and tables behind it."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from doubledip.errors import InputError, suggest
+from doubledip.reporting import attack_plots, layout, plots
+from doubledip.reporting.drawing import FIGURE_FORMATS, Gallery, report_style
+from doubledip.reporting.pooling import Setting, pareto_front, pool
+from doubledip.reporting.rows import Row, attacks_of, varying
+from doubledip.reporting.verdict import Answer, verdict
+
+#: What keeps a large sweep's page quick and small: datasets with plots, and panels in the close-ups.
+MOST_DATASETS, MOST_PANELS = 6, 36
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The plots of one dataset."""
+
+    dataset: str
+    front: list[Setting]
+    plane: Markup | None
+    stages: Markup | None
+    frozen: Markup | None
+
+
+@dataclass(frozen=True)
+class CloseUp:
+    """One setting's attacks. The plots and the classes are those of its first finished seed."""
+
+    setting: Setting
+    attacks: list[str]
+    distributions: Markup | None
+    roc: Markup | None
+
+
+def render_report(
+    name: str,
+    rows: Sequence[Row],
+    *,
+    max_asr: float,
+    load_command: Callable[[Row], str] | None,
+    figures: Path | None = None,
+    figure_format: str = "svg",
+) -> str:
+    if not 50 < max_asr <= 100:
+        raise InputError(
+            f"--max-asr: {max_asr:g} cannot be a bound: ASR is a percentage and guessing scores 50; "
+            "give a number above 50 and up to 100, such as 55"
+        )
+    if figure_format not in FIGURE_FORMATS:
+        raise InputError(
+            f'--figure-format: "{figure_format}" is unknown; {suggest(figure_format, FIGURE_FORMATS)}'
+        )
+    answers, settings = verdict(rows, max_asr).answers, pool(rows)
+    gallery = Gallery(figures, figure_format)
+    with report_style():
+        comparisons = [
+            _compare(answer, gallery, f"-{number}-{_slug(answer.dataset)}" if len(answers) > 1 else "")
+            for number, answer in enumerate(answers[:MOST_DATASETS], 1)
+            if answer.dataset or len(answer.contenders) > 1
+        ]
+        close_ups = [_close_up(each, gallery, number) for number, each in enumerate(_featured(answers), 1)]
+    shown = {"model", "backbone", "size", "frozen", "defense", "sigma", *varying(rows)}
+    environment = Environment(
+        loader=PackageLoader("doubledip.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["label"] = lambda setting: setting.label(shown - {"dataset"})
+    environment.filters["full_label"] = lambda setting: setting.label(shown)
+    environment.globals["attacks_of"] = attacks_of
+    return environment.get_template("report.html").render(
+        name=name,
+        max_asr=max_asr,
+        statuses=Counter(row.status for row in rows),
+        answers=answers,
+        load_command=load_command,
+        warnings=[(setting, text) for setting in settings for text in dict.fromkeys(_warnings(setting))],
+        failed=[setting for setting in settings if any(row.status == "failed" for row in setting.rows)],
+        comparisons=comparisons,
+        unplotted=answers[MOST_DATASETS:],
+        close_ups=close_ups,
+        tables=layout.paper_tables(rows),
+        legend=layout.LEGEND,
+    )
+
+
+def _compare(answer: Answer, gallery: Gallery, suffix: str) -> Comparison:
+    settings = answer.settings
+    winner = answer.winner.setting if answer.winner else None
+    return Comparison(
+        answer.dataset,
+        pareto_front(settings),
+        gallery.show("plane" + suffix, plots.plane(settings, winner, answer.max_asr)),
+        gallery.show("stages" + suffix, plots.stages(settings)),
+        gallery.show("frozen" + suffix, plots.frozen_layers(settings)),
+    )
+
+
+def _featured(answers: Sequence[Answer]) -> Iterator[Setting]:
+    """From each dataset in turn: its winner, its Pareto front and the rest, while there are panels left."""
+    rankings = [
+        [
+            *([answer.winner.setting] if answer.winner else []),
+            *pareto_front(answer.settings),
+            *(each.setting for each in answer.contenders),
+        ]
+        for answer in answers
+    ]
+    panels = 0
+    for setting in filter(None, dict.fromkeys(chain.from_iterable(zip_longest(*rankings)))):
+        if panels >= MOST_PANELS:
+            return
+        panels += len(attacks_of(setting.finished)) + 2
+        yield setting
+
+
+def _close_up(setting: Setting, gallery: Gallery, number: int) -> CloseUp:
+    names = attacks_of(setting.finished)
+    details = setting.finished[0].details.get("attacks", {})
+    attacks = {name: details[name] for name in names if name in details}
+    return CloseUp(
+        setting,
+        names,
+        gallery.show(f"scores-{number}", attack_plots.distributions(attacks) if attacks else None),
+        gallery.show(f"roc-{number}", attack_plots.roc_curves(attacks) if attacks else None),
+    )
+
+
+def _warnings(setting: Setting) -> Iterator[str]:
+    for row in setting.finished:
+        yield from row.details.get("warnings", ())
+        metrics = row.metrics
+        found = max(metrics.get("epsilon_lower", 0), metrics.get("epsilon_lower_canaries", 0))
+        if found > metrics.get("epsilon", found):
+            yield f"epsilon is at least {found:.2f} by the attacks, but dp claims {metrics['epsilon']:.2f}"
+        for name in attacks_of([row]):
+            if metrics.get(f"unflipped_{name}", 0) > metrics.get(f"records_{name}", float("inf")) / 4:
+                yield f"{name} could not flip over a quarter of its records; give it a larger budget"
+
+
+def _slug(text: str) -> str:
+    return "-".join(re.findall(r"[A-Za-z0-9]+", text))[-40:]

@@ -1,0 +1,17 @@
+# Table 5: Stage 1 against SELENA.
+# docs/paper-choices.md states what the paper leaves open.
+name: paper-table5
+grid:
+  - backbone: resnet18
+    dataset: [cifar10, gtsrb]
+    size: 1000
+    frozen: scratch
+    defense: [none, selena]
+  - backbone: resnet18
+    dataset: [cifar10, gtsrb]
+    size: 1000
+    frozen: [0, 20, 50, 60]
+attacks: [gap, bim, hsj]
+threshold: direct
+records: 500
+training: {epochs: 400}

@@ -1,0 +1,17 @@
+# Table 7: Table 3 with thresholds from a shadow model.
+# docs/paper-choices.md states what the paper leaves open.
+name: paper-table7
+grid:
+  - backbone: resnet18
+    dataset: [cifar10, gtsrb]
+    size: [500, 1000]
+    frozen: scratch
+    defense: [none, {l1: 0.001}, {l2: 0.1}]
+  - backbone: resnet18
+    dataset: [cifar10, gtsrb]
+    size: [500, 1000]
+    frozen: [0, 20, 40, 50, 60]
+attacks: [gap, bim, hsj]
+threshold: shadow
+records: 500
+training: {epochs: 400}
