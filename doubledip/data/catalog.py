@@ -70,7 +70,9 @@ def digest(images: np.ndarray) -> np.ndarray:
 def build_catalog(listing: Listing, shape: Shape, *, drop_conflicts: bool) -> Catalog:
     """Decode every image once. `drop_conflicts` drops, rather than refuses, an image with two labels."""
     digests = _digest_all(listing, shape)
-    _, first, image_of_row = np.unique(digests.view(f"V{DIGEST_BYTES}").ravel(), True, True)
+    _, first, image_of_row = np.unique(
+        digests.view(f"V{DIGEST_BYTES}").ravel(), return_index=True, return_inverse=True
+    )
     names, labels = _number(listing.labels)
     conflicts = np.unique(image_of_row[labels != labels[first][image_of_row]])
     if conflicts.size and not drop_conflicts:
@@ -84,7 +86,7 @@ def build_catalog(listing: Listing, shape: Shape, *, drop_conflicts: bool) -> Ca
     if listing.groups is not None:
         merged = _merge(_number(listing.groups)[1], first[image_of_row])[positions]
         # Numbered by their first record, so that the user's names for them do not matter.
-        _, leaders, group_of = np.unique(merged, True, True)
+        _, leaders, group_of = np.unique(merged, return_index=True, return_inverse=True)
         groups = np.unique(leaders[group_of], return_inverse=True)[1].astype(np.int64)
     digests = digests[positions]
     content = b"".join(array.tobytes() for array in (digests, labels, groups) if array is not None)
@@ -113,7 +115,7 @@ def _digest_all(listing: Listing, shape: Shape) -> np.ndarray:
 
 
 def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip()
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def _all_integers(names: Sequence[str]) -> bool:

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import unicodedata
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
@@ -21,6 +22,8 @@ COLUMNS = {
     "group": ("group", "groups", "groupid"),
 }
 HEADER_WITHIN = 30
+#: An empty cell, or what R, pandas and spreadsheets write in place of one.
+NO_VALUE = re.compile(r"|NA|<NA>|(?i:nan|#?n/a)|#[A-Z/0]+[!?]")
 
 
 def list_manifest(manifest: Path) -> Listing:
@@ -36,11 +39,19 @@ def list_manifest(manifest: Path) -> Listing:
             f"these files do not exist; give paths that are absolute or start at {manifest.parent}:"
             + some(missing)
         )
-    labels = cells["label"]
-    # A column of whole numbers often comes back from a data frame as 1.0, 2.0.
-    if all(re.fullmatch(r"-?\d+(\.0+)?", label) for label in set(labels)):
-        labels = [label.partition(".")[0] for label in labels]
-    return Listing(ImageFiles(paths), labels, files=[manifest, *paths], groups=cells.get("group"))
+    groups = _whole_numbers(cells["group"]) if "group" in cells else None
+    return Listing(ImageFiles(paths), _whole_numbers(cells["label"]), files=[manifest, *paths], groups=groups)
+
+
+def _whole_numbers(cells: list[str]) -> list[str]:
+    """In a column of whole numbers, undo what data frames and spreadsheets do: 1.0 and 1E+00 are 1."""
+    distinct = set(cells)
+    if not all(re.fullmatch(r"-?\d+(\.\d+)?([eE]\+\d\d)?", cell) for cell in distinct):
+        return cells
+    numbers = {cell: Decimal(cell) for cell in distinct if not (cell.isascii() and cell.isdigit())}
+    if any(number != int(number) for number in numbers.values()):
+        return cells
+    return [str(int(numbers[cell])) if cell in numbers else cell for cell in cells]
 
 
 def _read(text: str) -> dict[str, list[str]]:
@@ -60,9 +71,12 @@ def _read(text: str) -> dict[str, list[str]]:
                 f"put quotes around any cell that contains {delimiter!r}"
             )
         for role, column in columns.items():
-            if column >= len(row) or not row[column]:
-                raise InputError(f"line {above + rows.line_num} has no {role}; fill it in or remove the line")
-            cells[role].append(sys.intern(row[column]) if role != "path" else row[column])
+            cell = row[column] if column < len(row) else ""
+            if NO_VALUE.fullmatch(cell):
+                raise InputError(
+                    f'line {above + rows.line_num} has no {role}, only "{cell}"; fill it in or remove it'
+                )
+            cells[role].append(cell if role == "path" else sys.intern(cell))
     return cells
 
 
