@@ -23,7 +23,32 @@ from doubledip.training.learner import FEATURE_NORM, Learner, Task
 from doubledip.training.trainer import Fitted, Trainer
 
 #: Rényi orders; the high ones serve small epsilons.
-ORDERS = [1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 128, 256, 512, 1024]
+ORDERS = [
+    1.1,
+    1.25,
+    1.5,
+    1.75,
+    2,
+    2.5,
+    3,
+    3.5,
+    4,
+    5,
+    6,
+    8,
+    10,
+    12,
+    16,
+    20,
+    24,
+    32,
+    48,
+    64,
+    128,
+    256,
+    512,
+    1024,
+]
 #: The most numbers of per-record gradients that are held at once.
 MICRO_BATCH = 2**26
 #: Default learning rates let the noise move each weight about this far over a whole run.
@@ -95,7 +120,9 @@ class Private(Descent):
         self.secret = np.random.default_rng()
 
     def steps(self, records: int) -> int:
-        return max(1, records // self.recipe.batch_size if self.recipe.batch_size else max(4, records // 1024))
+        return max(
+            1, records // self.recipe.batch_size if self.recipe.batch_size else max(4, records // 1024)
+        )
 
     def budget(self, records: int) -> tuple[float, float]:
         steps = self.steps(records)
@@ -115,7 +142,12 @@ class Private(Descent):
     def rates(self) -> tuple[float, float]:
         if self.recipe.lr:
             return self.recipe.lr, self.recipe.lr
-        drift = self.noise / self.expected_batch * math.sqrt(self.total_steps * 3 / 8) / (1 - self.recipe.momentum)
+        drift = (
+            self.noise
+            / self.expected_batch
+            * math.sqrt(self.total_steps * 3 / 8)
+            / (1 - self.recipe.momentum)
+        )
         drift = max(drift, HEAD_DRIFT * self.defense.clip)  # With little noise, the step size is the limit.
         body = SCRATCH_DRIFT if self.network.architecture.frozen is None else PRETRAINED_DRIFT
         return HEAD_DRIFT / drift, body / drift
@@ -132,7 +164,11 @@ class Private(Descent):
         sampled, logits = weights > 0, torch.zeros_like(targets)
         add_up = clipped_head_sum if self.network.head_only else clipped_sum
         total, logits[sampled] = add_up(learner, rows[sampled], targets[sampled], self.defense.clip)
-        for name, tensor in {"weight": learner.weight, "bias": learner.bias, **learner.body_parameters()}.items():
+        for name, tensor in {
+            "weight": learner.weight,
+            "bias": learner.bias,
+            **learner.body_parameters(),
+        }.items():
             noise = torch.from_numpy(self.secret.standard_normal(tensor.shape, np.float32)).to(tensor.device)
             tensor.grad = total[name].add_(noise, alpha=self.noise).div_(self.expected_batch)
         return logits
@@ -142,7 +178,8 @@ def _clouds(size: tuple[int, ...]) -> Tensor:
     """Fixed random images with detail at every scale, as photographs have."""
     generator = torch.Generator().manual_seed(0)
     octaves = [
-        interpolate(torch.randn(16, channels, side, side, generator=generator), size, mode="bicubic") * strength
+        interpolate(torch.randn(16, channels, side, side, generator=generator), size, mode="bicubic")
+        * strength
         for side in (2, 4, 8, 16)
         for channels, strength in ((1, 0.2 / side**0.5), (3, 0.1 / side))
     ]

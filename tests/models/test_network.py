@@ -1,0 +1,85 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from doubledip.models.layers import Conv
+from doubledip.models.memo import Memo
+
+
+def made_up_state(lab, network, seed):
+    generator = torch.Generator().manual_seed(seed)
+    body = dict(network.tail({}).named_parameters())
+    state = {name: body[name] * (1 + torch.rand(1, generator=generator) / 10) for name in network.trained}
+    weight = torch.randn(10, network.width, generator=generator)
+    return state | {"head.weight": weight, "head.bias": torch.randn(10, generator=generator)}
+
+
+@pytest.mark.parametrize(
+    ("name", "resolution", "frozen"),
+    [
+        ("resnet18", 32, 0),
+        ("resnet18", 40, 20),
+        ("resnet18", 128, 50),
+        ("resnet18", 64, "head"),
+        ("swin_t", 32, 150),
+        ("facenet", 75, 361),
+        ("timm/test_vit", 32, 1),
+        ("timm/test_efficientnet", 32, "50%"),
+    ],
+)
+def test_the_classifier_matches_plain_models_in_value_and_gradient(lab, name, resolution, frozen):
+    network = lab.network(frozen, name, resolution)
+    states = [made_up_state(lab, network, seed) for seed in range(2)]
+    classify, images = network.classifier(states), torch.rand(2, 3, 8, 8, generator=torch.manual_seed(0))
+    with torch.inference_mode():
+        quick = classify(images)
+    images.requires_grad_()
+    found, expected = classify(images), torch.stack([lab.plain(network, state)(images) for state in states])
+    gradients = [torch.autograd.grad(logits[..., 0].sum(), images)[0] for logits in (found, expected)]
+    assert (quick - expected).norm() < 1e-4 * expected.norm()
+    assert (found - expected).norm() < 1e-4 * expected.norm()
+    assert (gradients[0] - gradients[1]).norm() < 2e-2 * gradients[1].norm()
+
+
+def test_the_cut_falls_inside_a_block(lab):
+    network = lab.network(50, "resnet18", 64)
+    assert network.trained[0] == "body.layer4.0.bn2.bias"
+    assert [tuple(part.shape[1:]) for part in network.trunk(lab.pixels(0, 2))] == [(256, 4, 4), (512, 2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "size"),
+    [(3, 1, 1, 1), (3, 2, 1, 2), (7, 1, 0, 7), (1, 2, 0, 2), (3, 1, 1, 2)],
+)
+def test_single_pixel_convolutions_are_exact(kernel, stride, padding, size):
+    conv, x = Conv(4, 5, kernel, stride, padding), torch.randn(3, 4, size, size)
+    torch.testing.assert_close(conv(x), torch.conv2d(x, conv.weight, conv.bias, stride, padding))
+
+
+def test_threads_classify_while_other_networks_are_built(lab):
+    network = lab.network("50%")
+    classify, images = network.classifier([made_up_state(lab, network, 0)]), lab.pixels(0, 4)
+    with ThreadPoolExecutor(2) as pool:
+        building = pool.submit(lambda: [lab.network("50%") for _ in range(3)])
+        answers = list(pool.map(classify, [images] * 40))
+    assert len(building.result()) == 3
+    assert all(torch.equal(answer, classify(images)) for answer in answers)
+
+
+def test_head_only_networks_share_features_by_base_key(lab):
+    images = torch.rand(4, 3, 8, 8)
+    features = lab.network("head", base_key="a").trunk(images)[0]
+    same, other = lab.network("head", base_key="a"), lab.network("head", base_key="b")
+    same._fast_trunk = other._fast_trunk = lambda batch: (torch.zeros_like(features),)
+    assert torch.equal(same.trunk(images)[0], features)
+    assert not other.trunk(images)[0].any()
+    assert not same.trunk(images / 2)[0].any()
+    assert not same.trunk(images.requires_grad_())[0].any()
+
+
+def test_the_memo_forgets_the_least_recently_used():
+    memo, computed = Memo(max_bytes=8), []
+    for value in (1.0, 2.0, 1.0, 3.0, 1.0, 2.0):
+        memo.features("network", torch.tensor([value]), lambda x: computed.append(x.item()) or x)
+    assert computed == [1, 2, 3, 2]
