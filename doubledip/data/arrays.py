@@ -135,7 +135,7 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def _one_hot(labels: np.ndarray) -> bool:
-    return labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
+    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
 
 
 def _texts(role: str, array: ArrayLike, count: int) -> list[str]:

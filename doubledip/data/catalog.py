@@ -8,6 +8,7 @@ import unicodedata
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Catalog:
     def from_bytes(cls, data: bytes) -> "Catalog":
         """Raises ValueError if the bytes are cut short or damaged."""
         try:
-            fields = dict(np.lib.npyio.NpzFile(io.BytesIO(data)))
+            fields: dict[str, Any] = dict(np.lib.npyio.NpzFile(io.BytesIO(data)))
             for name, value in json.loads(str(fields.pop("json"))).items():
                 fields[name] = tuple(value) if isinstance(value, list) else value
             return cls(**fields)

@@ -41,11 +41,20 @@ def read_images(paths: Sequence[str | Path], shape: Shape) -> np.ndarray:
 
 def as_images(array: ArrayLike, shape: Shape | None = None) -> np.ndarray:
     """A batch in any usual layout and type as uint8 [n, H, W, 3], exactly as its files would be read."""
-    batch = np.asarray(array)
+    batch = as_array(array)
     images = convert(batch, shape)
     if batch.dtype.kind in "iu" and batch.dtype != np.uint8:
         refuse_black(int(images.max(initial=0)))
     return images
+
+
+def as_array(images: ArrayLike) -> np.ndarray:
+    try:
+        return np.asarray(images)
+    except ValueError as error:
+        raise InputError(
+            "the images differ in size; resize them to one size, or give them as files"
+        ) from error
 
 
 def convert(batch: np.ndarray, shape: Shape | None) -> np.ndarray:

@@ -18,6 +18,7 @@ from doubledip.data.builtin import BUILT_IN, list_built_in
 from doubledip.data.catalog import Catalog, build_catalog
 from doubledip.data.dataset import Dataset, errors_about
 from doubledip.data.folders import list_folder
+from doubledip.data.images import as_array
 from doubledip.data.source import LARGEST_DEFAULT_SIDE, Listing, Shape, Source, some
 from doubledip.errors import InputError, suggest
 from doubledip.keys import key
@@ -56,7 +57,7 @@ def from_arrays(
     """The dataset that an .npz file of these arrays would give. One class is enough."""
     source = Source(name="arrays", image_size=image_size)
     with errors_about(source.name):
-        listing = list_arrays(ImageBlocks.of(np.asarray(images)), labels, groups)
+        listing = list_arrays(ImageBlocks.of(as_array(images)), labels, groups)
         return Dataset(source.name, _catalog(listing, source), listing.pixels)
 
 

@@ -80,6 +80,7 @@ def test_usual_arrays_give_the_same_images(images, change):
         (lambda x: x[0], r"image\[None\]"),
         (lambda x: x[:, :3, :3], "not clearly a batch"),
         (lambda x: x.reshape(12, -1), "not clearly a batch"),
+        (lambda x: [x[0], x[1, :5]], "differ in size"),
         (lambda x: x.astype(str), "must be numbers"),
     ],
 )
