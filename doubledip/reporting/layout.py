@@ -9,7 +9,7 @@ from doubledip.reporting.pooling import Setting, pool
 from doubledip.reporting.rows import Row, attacks_of, grouped, varying
 
 #: Sizes stand side by side up to this many columns of figures, and get a table each beyond it.
-WIDEST = 12
+WIDEST = 10
 LEGEND = (
     "Percentages: the mean over seeds and its 95% interval. ASR is the highest among the label-only attacks, "
     "and 50 is a coin toss. ACC is the accuracy on non-members. NTL: no transfer learning. "
@@ -77,7 +77,7 @@ def _entry(setting: Setting | None, metric: str) -> Entry:
     if setting is None:
         return Entry("")
     figure = paper_figures(setting.rows[0]).get(metric)
-    notes = (f"paper {figure}",) if figure else ()
+    notes: tuple[str, ...] = (f"paper {figure}",) if figure else ()
     if not setting.finished:
         failed = any(row.status == "failed" for row in setting.rows)
         return Entry(("failed" if failed else "pending") if metric == "asr" else "–", notes=notes)

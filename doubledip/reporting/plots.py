@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from itertools import cycle
 
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from doubledip.reporting.drawing import COLOURS, GOOD, INK, MUTED, WIDTH, legend, shorten
 from doubledip.reporting.pooling import Mean, Setting, pareto_front, sigma_label
@@ -14,9 +16,10 @@ from doubledip.reporting.rows import grouped, varying
 #: The most points that get error bars, bars in the stage plot, lines in a panel and backbones side by side.
 MOST_BARS, MOST_MODELS, MOST_LINES, MOST_BACKBONES = 24, 14, 8, 4
 ASR, ACC = "Label-only ASR (%)", "Accuracy (%)"
+MARKERS = {"NTL": "^", "NTL and Stage 2": "v", "Stage 1": "o", "Stages 1 and 2": "s"}
 
 
-def differences(settings: Sequence[Setting], *ignored: str) -> set[str]:
+def _differences(settings: Sequence[Setting], *ignored: str) -> set[str]:
     return set(varying([setting.rows[0] for setting in settings])).difference(ignored)
 
 
@@ -25,12 +28,7 @@ def plane(settings: Sequence[Setting], winner: Setting | None, max_asr: float) -
     figure = Figure(figsize=(WIDTH, 4.2))
     axes = figure.subplots()
     front = pareto_front(settings)
-    kinds = grouped(settings, _kind)
-    handles = []
-    for index, (kind, points) in enumerate(kinds.items()):
-        style = {"color": COLOURS[index % len(COLOURS)], "marker": "osD^"[index // len(COLOURS) % 4]}
-        acc, asr = [each.acc.value for each in points], [each.asr.value for each in points]
-        handles.append((axes.plot(acc, asr, ls="", ms=6, mec="white", mew=0.6, zorder=3, **style)[0], kind))
+    handles = _draw_settings(axes, settings)
     barred = settings if len(settings) <= MOST_BARS else front
     acc, asr = [each.acc.value for each in barred], [each.asr.value for each in barred]
     axes.errorbar(acc, asr, _errors([each.asr for each in barred]), ls="", color=MUTED, lw=0.8, alpha=0.6)
@@ -46,6 +44,18 @@ def plane(settings: Sequence[Setting], winner: Setting | None, max_asr: float) -
     axes.set(xlabel=ACC, ylabel=ASR)
     legend(axes, handles)
     return figure
+
+
+def _draw_settings(axes: Axes, settings: Sequence[Setting]) -> list[tuple[Artist, str]]:
+    """A colour for each defense and a marker for each stage. Returns the legend's entries."""
+    colours = dict(zip(grouped(settings, _defense), cycle(COLOURS)))
+    for (defense, stage), points in grouped(settings, lambda each: (_defense(each), _stage(each))).items():
+        acc, asr = [each.acc.value for each in points], [each.asr.value for each in points]
+        axes.plot(acc, asr, MARKERS[stage], color=colours[defense], ms=6.5, mec="white", mew=0.6, zorder=3)
+    entries: list[tuple[Artist, str]] = [(Patch(color=colour), name) for name, colour in colours.items()]
+    return entries + [
+        (axes.plot([], MARKERS[name], color=MUTED)[0], name) for name in grouped(settings, _stage)
+    ]
 
 
 def stages(settings: Sequence[Setting]) -> Figure | None:
@@ -69,14 +79,14 @@ def stages(settings: Sequence[Setting]) -> Figure | None:
     for index, sigma in enumerate(order):
         places = [place + 0.7 * ((index + 0.5) / len(order) - 0.5) for place, _ in by_sigma[sigma]]
         colour = (
-            COLOURS[0] if sigma == 0 else colormaps["summer"](0.75 * (index - 1) / max(len(order) - 2, 1))
+            COLOURS[0] if sigma == 0 else colormaps["summer"](0.65 * (index - 1) / max(len(order) - 2, 1))
         )
         for axes, metric in ((left, "asr"), (right, "acc")):
             means = [getattr(each, metric) for _, each in by_sigma[sigma]]
             values = [mean.value for mean in means]
             bars = axes.errorbar(values, places, xerr=_errors(means), fmt="o", ms=4, lw=1, color=colour)
         handles.append((bars, "Stage 1" if sigma == 0 else f"Stages 1 and 2, {sigma_label(sigma)}"))
-    shown = differences([model[0] for model in models], "sigma") or {"frozen", "defense"}
+    shown = _differences([model[0] for model in models], "sigma") or {"frozen", "defense"}
     left.set_yticks(range(len(models)), [shorten(model[0].label(shown)) for model in models])
     left.axvline(50, color=MUTED, ls=":", lw=1)
     left.set(xlabel=ASR, ylim=(len(models) - 0.5, -0.5))
@@ -108,7 +118,7 @@ def _draw_depths(left: Axes, right: Axes, curves: Sequence[Sequence[Setting]]) -
     counts = {each.rows[0].frozen_count for curve in curves for each in curve}
     depths = sorted(count for count in counts if count is not None)
     scratch = depths[0] - max(0.18 * (depths[-1] - depths[0]), 1)
-    shown = differences([curve[0] for curve in curves], "frozen")
+    shown = _differences([curve[0] for curve in curves], "frozen")
     handles = []
     for curve, colour in zip(curves, cycle(COLOURS)):
         at = {scratch if (count := each.rows[0].frozen_count) is None else count: each for each in curve}
@@ -135,12 +145,15 @@ def _smoothed(setting: Setting) -> bool:
     return setting.params.get("sigma", 0) != 0
 
 
-def _kind(setting: Setting) -> str:
-    stage = "NTL" if setting.params.get("frozen") == "scratch" else "Stage 1"
-    defense = str(setting.params.get("defense", "none")).partition("(")[0]
-    return (
-        stage + (f" + {defense}" if defense != "none" else "") + (" + Stage 2" if _smoothed(setting) else "")
-    )
+def _stage(setting: Setting) -> str:
+    if setting.params.get("frozen") == "scratch":
+        return "NTL and Stage 2" if _smoothed(setting) else "NTL"
+    return "Stages 1 and 2" if _smoothed(setting) else "Stage 1"
+
+
+def _defense(setting: Setting) -> str:
+    name = str(setting.params.get("defense", "none")).partition("(")[0]
+    return "no defense" if name == "none" else name
 
 
 def _most_accurate(groups: Sequence[list[Setting]], count: int) -> list[list[Setting]]:

@@ -126,8 +126,10 @@ def _margin(values: Sequence[float], margins: Sequence[float], rivals: int) -> f
     fresh = (1 - SHARED_VARIANCE) * sampling
     variance = SHARED_VARIANCE * sampling + max(fresh, spread) / seeds
     z = -normal.inv_cdf(TAIL / rivals)
-    if spread > fresh:
-        z = _student(z, (seeds - 1) * (variance * seeds / (spread - fresh)) ** 2)
+    if spread > sampling:
+        # Only the excess is estimated from the seeds (Satterthwaite). The rows' own margins count as two
+        # more degrees of freedom, or two unlucky seeds would give an interval from 0 to 100.
+        z = _student(z, 2 + (seeds - 1) * (variance * seeds / (spread - sampling)) ** 2)
     return z * math.sqrt(variance)
 
 

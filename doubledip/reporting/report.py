@@ -18,7 +18,7 @@ from doubledip.reporting.rows import Row, attacks_of, varying
 from doubledip.reporting.verdict import Answer, verdict
 
 #: What keeps a large sweep's page quick and small: datasets with plots, and panels in the close-ups.
-MOST_DATASETS, MOST_PANELS = 6, 36
+MOST_DATASETS, MOST_PANELS = 6, 30
 
 
 @dataclass(frozen=True)
@@ -109,10 +109,10 @@ def _compare(answer: Answer, gallery: Gallery, suffix: str) -> Comparison:
 
 
 def _featured(answers: Sequence[Answer]) -> Iterator[Setting]:
-    """From each dataset in turn: its winner, its Pareto front and the rest, while there are panels left."""
+    """From each dataset in turn: its answer, its Pareto front and the rest, while there are panels left."""
     rankings = [
         [
-            *([answer.winner.setting] if answer.winner else []),
+            answer.subject.setting,
             *pareto_front(answer.settings),
             *(each.setting for each in answer.contenders),
         ]

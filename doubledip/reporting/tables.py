@@ -43,7 +43,9 @@ def _metric_names(rows: Sequence[Row], attacks: Sequence[str]) -> list[str]:
 def csv_text(records: Sequence[Mapping[str, Any]]) -> str:
     """CSV in which no text can run as a formula in a spreadsheet."""
     names = list(dict.fromkeys(name for record in records for name in record))
-    lines = [names, *([record.get(name) for name in names] for record in records)] if records else []
+    if not names:
+        return ""
+    lines: list[Sequence[object]] = [names, *([record.get(name) for name in names] for record in records)]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([_inert(value) for value in line] for line in lines)
     return text.getvalue()

@@ -10,6 +10,8 @@ from doubledip.reporting.rows import Row, grouped
 
 #: Params that change how a model is measured, not the model.
 MEASUREMENT = ("threshold", "attacks", "records")
+#: A setting is worth deciding if it needs at most this many times the records of the easiest to decide.
+WITHIN_REACH = 5
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,15 @@ class Answer:
 
     @property
     def hopeful(self) -> Contender | None:
-        """The most accurate of the undecided whose mean is under the bound."""
-        return next((each for each in self.undecided if each.asr.value < self.max_asr), None)
+        """Of the undecided with a mean under the bound: the most accurate that is within reach."""
+        under = [each for each in self.undecided if each.asr.value < self.max_asr]
+        reach = WITHIN_REACH * min(map(self.evidence_needed, under), default=0)
+        return next((each for each in under if self.evidence_needed(each) <= reach), None)
 
     @property
-    def safest(self) -> Contender:
-        return min(self.contenders, key=lambda each: each.asr.high)
+    def subject(self) -> Contender:
+        """The one that the answer is about, pass or not."""
+        return self.winner or self.hopeful or min(self.contenders, key=lambda each: each.asr.high)
 
     def evidence_needed(self, hopeful: Contender) -> int:
         """How many times the records would bring its upper end under the bound, if its mean held."""

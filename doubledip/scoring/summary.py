@@ -50,6 +50,9 @@ def summarize(evidence: Mapping[str, Evidence], classes: Sequence[str]) -> Summa
         headline: max(rivals, key=lambda name: attacks[name].asr.value)
         for headline, rivals in _rivals(attacks).items()
     }
+    # The strongest attacks may have too few records in every class, and gap has them all.
+    leading = dict.fromkeys([*behind.values(), "gap"])
+    risks = {name: _class_risks(attacks[name], classes) for name in leading if name in attacks}
     details = {
         "behind": behind,
         "attacks": {
@@ -60,7 +63,7 @@ def summarize(evidence: Mapping[str, Evidence], classes: Sequence[str]) -> Summa
             }
             for name, attack in attacks.items()
         },
-        "classes": {name: _class_risks(attacks[name], classes) for name in dict.fromkeys(behind.values())},
+        "classes": {name: each for name, each in risks.items() if each},
         "warnings": list(_warnings(attacks)),
     }
     return Summary({name: float(value) for name, value in metrics.items()}, details)
@@ -78,7 +81,8 @@ def _rivals(attacks: Mapping[str, _Scored]) -> dict[str, list[str]]:
 
 
 def _accuracy(gap: Evidence) -> dict[str, float]:
-    right, metrics = gap.scores.ravel() > 0.5, {}
+    right = gap.scores.ravel() > 0.5
+    metrics: dict[str, float] = {}
     if (held_out := ~gap.member).any():
         metrics |= Rate.of(right[held_out], groups_of(gap, held_out)).estimate().percentages("acc")
     if gap.member.any():
@@ -87,7 +91,7 @@ def _accuracy(gap: Evidence) -> dict[str, float]:
 
 
 def _overall(attacks: Mapping[str, _Scored], suffix: str) -> dict[str, float]:
-    metrics = {}
+    metrics: dict[str, float] = {}
     for headline, rivals in _rivals(attacks).items():
         metrics |= highest([attacks[name].success for name in rivals]).percentages(headline + suffix)
     if attacks:
@@ -113,7 +117,7 @@ def _class_risks(attack: _Scored, classes: Sequence[str]) -> list[dict[str, Any]
         for side in (evidence.member, ~evidence.member)
     )
     risks: list[dict[str, Any]] = []
-    for label in np.flatnonzero(np.minimum(members, others) >= SMALLEST_CLASS):
+    for label in np.flatnonzero(np.minimum(members, others) >= SMALLEST_CLASS).tolist():
         inside = evidence.labels == label
         asr = Success.of(evidence.select(inside), attack.calls.select(inside)).estimate()
         risks.append({"class": str(classes[label]), "records": int(inside.sum())} | asr.percentages("asr"))
@@ -133,7 +137,12 @@ def _warnings(attacks: Mapping[str, _Scored]) -> Iterator[str]:
                 f"{name} scores {100 * asr.value:.1f}, clearly below gap's {100 * gap.value:.1f}, "
                 "although a working distance attack knows all that gap does"
             )
-        elif attack.success.estimate(tail=0.001).high < 0.5:
-            yield f"{name} scores {100 * asr.value:.1f}, clearly below chance; check the two sets"
+        elif attack.roc.auc < 0.5 - 3 * _auc_noise(attack.success):
+            yield f"{name} puts non-members first (AUC {100 * attack.roc.auc:.1f}); check the two sets"
         elif name != "gap" and len(attack.roc.thresholds) == 1 and len(attack.calls.scores) >= 20:
             yield f"{name} gave every record the same score, so it measured nothing"
+
+
+def _auc_noise(success: Success) -> float:
+    """The standard deviation of the AUC of scores that know nothing."""
+    return math.sqrt((1 / success.members.trials + 1 / success.nonmembers.trials) / 12)
