@@ -46,7 +46,9 @@ class Smoothed:
             # A probability within 1e-16 of one has lost its digits, but the other classes still hold them.
             certain = average > -0.1
             rest = average.masked_fill(certain, LOG_ZERO).exp().sum(-1, keepdim=True)
-            return torch.where(certain, torch.log1p(-rest.clamp(max=0.5)), average)
+            average = torch.where(certain, torch.log1p(-rest.clamp(max=0.5)), average)
+            # The zero term gives a gradient to a model that ignores its input.
+            return average + 0 * images[:, 0, 0, :1]
 
     @torch.no_grad()
     def labels(self, images: Tensor) -> Tensor:

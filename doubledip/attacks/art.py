@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 import threading
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,8 @@ from doubledip.errors import InputError, suggest
 
 #: Attacks that walk in from a mislabelled image, and return the record itself if they find none.
 NEED_A_START = ("HopSkipJump", "BoundaryAttack")
+#: Attacks that ART will build for an image classifier, but that do not return one image's perturbation.
+NOT_DISTANCES = re.compile("Patch|Universal|Flickering|TensorFlow|LowProFool")
 #: ART draws from NumPy's global generator.
 _NUMPY_RANDOM = threading.Lock()
 
@@ -51,6 +54,11 @@ class _Record(nn.Module):
 
 
 def check(attack: Art) -> None:
+    _algorithm(attack)
+    if NOT_DISTANCES.search(attack.attack):
+        raise InputError(
+            f"art.attack: {attack.attack} measures no distance; use HopSkipJump or DeepFool, say"
+        )
     stand_in = nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 10))
     _build(attack, stand_in, (3, 32, 32), 10)
 

@@ -14,8 +14,8 @@ from doubledip.attacks.oracles import Chunk, GradientOracle
 from doubledip.attacks.registry import Bim
 
 #: The first and last turn after the opening full step, as shares of the perturbation's size.
-TURNS = (0.8, 0.3)
-MOMENTUM = 0.0
+TURNS = (0.8, 0.4)
+MOMENTUM = 0.5
 
 
 def measure(attack: Bim, chunk: Chunk[GradientOracle]) -> dict[str, Tensor]:
@@ -35,7 +35,7 @@ def _descend(chunk: Chunk[GradientOracle], rows: Tensor, steps: int) -> Tensor:
     trend = torch.zeros_like(images)
     size = images.new_zeros(len(rows))
     for step, turn in enumerate([1, *torch.linspace(*TURNS, steps - 1).tolist()]):
-        margin, gradient = chunk.target.margin(images + change, rows)
+        margin, gradient = chunk.target.margin(images + change, rows, all_rivals=step < steps / 3)
         trend = MOMENTUM * trend + gradient
         direction = (direction - turn * trend.sign()).clamp(-1, 1)
         # Pixels held at 0 or 1 no longer move as the size grows.

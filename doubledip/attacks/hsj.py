@@ -1,14 +1,15 @@
 """The L2 distance to the decision boundary from labels alone, by HopSkipJump (Chen et al. 2020).
 
-Each round probes around a boundary point to estimate the boundary's normal, then moves to a nearer
-boundary point. The move follows a semicircle (as in Reza et al. 2023), which finds the step size and
-returns to the boundary in one search.
+HopSkipJump probes around a boundary point, steps along the signed sum of the probes, and bisects back to
+the boundary. Here the three are interleaved, so that no query goes to bisection: each answer turns the
+perturbation towards or away from its probe, and shortens it if the label flipped or lengthens it if not.
 """
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
 
 from doubledip.attacks.boundary import (
     correct_rows,
@@ -23,17 +24,20 @@ from doubledip.attacks.oracles import Chunk, LabelOracle
 from doubledip.attacks.registry import Hsj
 from doubledip.attacks.subspace import Subspace
 
-#: Probes in the first round; later rounds grow with the square root of their number.
-FIRST_PROBES = 16
 #: Probes of one record that are sent together.
-GROUP = 4
-#: The probes' length, as a share of the distance so far.
-REACH = 0.3
-#: How far one answer moves the probes' centre, as a share of the distance so far.
-STAIR = 0.005
-ARC_STEPS = 3
-MOMENTUM = 0.0
-LOG = None
+GROUP = 2
+#: As shares of the distance so far: a probe's length, and how far its answer turns and resizes the change.
+REACH = 0.5
+TURN = 0.18
+RESIZE = 0.05
+#: The last two shrink with the square root of the number of probes, once there have been about this many.
+SETTLING = 100
+#: They shrink faster still after this many probes per dimension, when only fine turns are left.
+LATE = 4
+#: The share of probes that should flip the label. Below a half, the walk stays nearer the record.
+FLIP_RATE = 0.4
+#: Label queries kept for the closing search.
+CLOSING = 6
 
 
 def measure(attack: Hsj, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
@@ -41,76 +45,66 @@ def measure(attack: Hsj, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
     starts, started = find_starts(chunk, rows)
     found = chunk.images.new_full(rows.shape, math.inf)
     if started.any():
-        change = (starts - chunk.images[rows])[started]
-        found[started] = norm(_approach(attack, chunk, rows[started], change))
+        rows_left, change = rows[started], (starts - chunk.images[rows])[started]
+        subspace = Subspace(chunk, white=attack.sampling == "published")
+        change, _ = search_line(chunk, rows_left, change, flips=True, stride=1, tolerance=0.3)
+        change = _try_shortcuts(chunk, rows_left, change, subspace)
+        found[started] = _walk(chunk, rows_left, change, subspace)
     return distances(chunk, rows, found, 2)
 
 
-def _approach(attack: Hsj, chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor) -> Tensor:
-    """Shrink changes that flip the labels, for as long as each record's budget lasts."""
-    oracle = chunk.target
-    subspace = Subspace(*change.shape[2:], change.device) if attack.sampling == "subspace" else None
-    closing = 3
-    change, _ = search_line(chunk, rows, change, flips=True, stride=1, tolerance=0.05)
-    slope = torch.ones_like(norm(change))
-    trend = torch.zeros_like(change)
-    for round_ in range(1, attack.queries):
-        left = oracle.budget - oracle.queries[rows] - (ARC_STEPS + closing) * oracle.votes
-        (todo,) = (left >= GROUP).nonzero(as_tuple=True)
-        if not len(todo):
-            break
-        groups = round(FIRST_PROBES * math.sqrt(round_) / GROUP)
-        allowed = left[todo] // GROUP
-        allowed = allowed.where(allowed < 1.5 * groups + 1, groups)
-        normal = _estimate_normal(chunk, rows[todo], change[todo], allowed, subspace)
-        trend[todo] = MOMENTUM * trend[todo] + normal
-        change[todo], slope[todo] = _search_arc(chunk, rows[todo], change[todo], trend[todo], slope[todo])
-        if LOG:
-            LOG(oracle.queries[rows], norm(change), slope)
-    return search_line(chunk, rows, change, flips=True, stride=0.02, tolerance=0.002)[0]
-
-
-def _estimate_normal(
-    chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, groups: Tensor, subspace: Subspace | None
-) -> Tensor:
-    """The sum of random directions around a boundary point, each signed by whether it flips the label."""
-    images, along, reach = chunk.images[rows], unit(change), REACH * norm(change)
-    normal, centre = torch.zeros_like(change), torch.ones_like(reach)
-    for group in range(int(groups.max())):
-        (todo,) = (groups > group).nonzero(as_tuple=True)
-        noise = chunk.randn(GROUP, len(todo), *(subspace.shape if subspace else change.shape[1:]))
-        directions = unit(_across(subspace(noise) if subspace else noise, along[todo]))
-        probes = images[todo] + per_image(centre[todo]) * change[todo] + per_image(reach[todo]) * directions
-        correct = chunk.target.correct(probes.clamp(0, 1).flatten(0, 1), rows[todo].repeat(GROUP))
-        signs = 1 - 2 * correct.view(GROUP, -1).float()
-        normal[todo] += (per_image(signs) * directions).sum(0)
-        # Answers say most when half of them flip, so the centre drifts to where they do.
-        centre[todo] *= torch.exp(-STAIR * signs.sum(0))
-    if LOG:
-        LOG(None, centre, (centre.log() / STAIR / groups / GROUP))
-    return normal
-
-
-def _search_arc(
-    chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, normal: Tensor, slope: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Turn `change` towards `normal` along the semicircle between it and the record, while the label flips.
-
-    A flat boundary crosses that semicircle at its nearest point in the plane (Thales's theorem).
-    `slope` is the tangent of the first turn to try; the one for the next round is returned with the change.
-    """
+def _try_shortcuts(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Subspace) -> Tensor:
+    """Swap each change for a shorter blur, shift, fade or noise, if one of those flips the label too."""
     images = chunk.images[rows]
-    sideways = per_image(norm(change)) * unit(_across(normal, unit(change)))
-    best, low, high = change.clone(), torch.zeros_like(slope), torch.full_like(slope, math.inf)
-    for _ in range(ARC_STEPS):
-        turned = (images + (change + per_image(slope) * sideways) / per_image(1 + slope**2)).clamp(0, 1)
-        flipped = chunk.target.flipped(turned, rows)
-        best[flipped] = (turned - images)[flipped]
-        low, high = slope.where(flipped, low), high.where(flipped, slope)
-        slope = torch.where(high.isinf(), 1.5 * low, (low + high) / 2)
-    return best, (0.8 * slope).clamp(0.02, 4)
+    padded = pad(images, (1, 1, 1, 1), mode="replicate")
+    shortcuts = (
+        *subspace.draw(2, len(rows), progress=0),
+        avg_pool2d(padded, 3, 1) - images,
+        padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2],
+        padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
+        images.mean(1, keepdim=True) - images,
+    )
+    for direction in (sign * unit(shortcut) for shortcut in shortcuts for sign in (1, -1)):
+        todo = torch.arange(len(rows), device=rows.device)
+        for _ in range(4):
+            todo = todo[chunk.target.can_ask(rows[todo], 2 * CLOSING)]
+            if not len(todo):
+                break
+            moved = (images[todo] + per_image(0.7 * norm(change[todo])) * direction[todo]).clamp(0, 1)
+            flipped = chunk.target.flipped(moved, rows[todo])
+            todo = todo[flipped]
+            change[todo] = moved[flipped] - images[todo]
+    return change
 
 
-def _across(vectors: Tensor, along: Tensor) -> Tensor:
-    """The part of `vectors` at right angles to the unit vectors `along`."""
-    return vectors - per_image((vectors * along).sum((-3, -2, -1))) * along
+def _walk(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Subspace) -> Tensor:
+    """Follow the boundary towards each record while its budget lasts; the least distance seen to flip."""
+    oracle, images = chunk.target, chunk.images[rows]
+    nearest = norm(change)
+    along, radius = unit(change), 0.85 * nearest
+    # A shorter probe would move a smoothed model's answer less than its own noise does.
+    least_reach = oracle.jitter * math.sqrt(subspace.dimensions)
+    left = oracle.budget - oracle.queries[rows] - CLOSING * oracle.votes
+    for probed in range(0, int(left.max()) - GROUP + 1, GROUP):
+        (todo,) = (left >= probed + GROUP).nonzero(as_tuple=True)
+        origin, heading, length = images[todo], along[todo], radius[todo]
+        noise = subspace.draw(GROUP, len(todo), progress=probed)
+        sideways = unit(noise - per_image((noise * heading).sum((-3, -2, -1))) * heading)
+        reach = (REACH * length).clamp(min=least_reach)
+        probes = (origin + per_image(length) * heading + per_image(reach) * sideways).clamp(0, 1)
+        correct = oracle.correct(probes.flatten(0, 1), rows[todo].repeat(GROUP)).view(GROUP, -1)
+        steps = (
+            2
+            * (1 - FLIP_RATE - correct.float())
+            / math.sqrt((1 + probed / SETTLING) * (1 + probed / (LATE * subspace.dimensions)))
+        )
+        along[todo] = unit(heading + TURN * (per_image(steps) * sideways).sum(0))
+        radius[todo] = (length * torch.exp(-RESIZE * steps.sum(0))).minimum(2 * nearest[todo])
+        if not oracle.jitter:  # one answer of a smoothed model proves nothing
+            nearest[todo] = nearest[todo].minimum(
+                norm(probes - origin).masked_fill(correct, math.inf).amin(0)
+            )
+    change, flipped = search_line(
+        chunk, rows, per_image(radius) * along, flips=False, stride=0.06, tolerance=0.002
+    )
+    return nearest.minimum(norm(change).where(flipped, math.inf))

@@ -77,8 +77,13 @@ class ScoreOracle(LabelOracle):
 
 
 class GradientOracle(ScoreOracle):
-    def margin(self, images: Tensor, rows: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The true class's lead over its nearest rival [B], and its gradient; `weights` [M, B] mix models."""
+    def margin(
+        self, images: Tensor, rows: Tensor, *, weights: Tensor | None = None, all_rivals: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The true class's lead over the runner-up [B], and its gradient; `weights` [M, B] mix the models.
+
+        With `all_rivals` the gradient heeds every other class by its probability, as cross-entropy's does.
+        """
         self._charge(rows)
         model = self._model.with_samples(min(self._model.samples, GRADIENT_SAMPLES))
         margins, gradients = [], []
@@ -86,9 +91,10 @@ class GradientOracle(ScoreOracle):
             with torch.enable_grad():
                 inputs = images[part].requires_grad_()
                 own, rivals = split_by_label(model.log_probabilities(inputs), self._truth[rows[part]])
-                lead = ((own - rivals.amax(-1)) * (1 if weights is None else weights[:, part])).sum(0)
-                # The zero term gives a gradient to a model that ignores its input.
-                gradients += torch.autograd.grad(lead.sum() + 0 * inputs.sum(), inputs)
+                share = 1 if weights is None else weights[:, part]
+                lead = ((own - rivals.amax(-1)) * share).sum(0)
+                loss = (own - rivals.logsumexp(-1)) * share if all_rivals else lead
+                gradients += torch.autograd.grad(loss.sum(), inputs)
             margins.append(lead.detach().float())
         return torch.cat(margins), torch.cat(gradients).nan_to_num(0, 0, 0)
 

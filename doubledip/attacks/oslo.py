@@ -18,6 +18,6 @@ def measure(attack: Oslo, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
     weights = torch.tensor(side_weights(chunk.inside.cpu().numpy()), device=chunk.images.device)
     query = chunk.images
     for _ in range(attack.steps):
-        margin, gradient = chunk.references.margin(query, chunk.rows, weights)
+        margin, gradient = chunk.references.margin(query, chunk.rows, weights=weights)
         query = (query - per_image(margin / norm(gradient).square().clamp(min=1e-20)) * gradient).clamp(0, 1)
     return {"score": chunk.target.correct(query)[0]}

@@ -67,7 +67,7 @@ class Bim(Attack):
     access = "gradients"
     is_distance = True
 
-    steps: int = Field(8, ge=1, le=10_000)
+    steps: int = Field(6, ge=1, le=10_000)
 
     @property
     def budget(self) -> int:

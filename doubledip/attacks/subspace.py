@@ -1,39 +1,48 @@
-"""Random directions drawn from where image classifiers are most sensitive."""
+"""Random directions, drawn first from where image classifiers are most sensitive."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
+
+from doubledip.attacks.oracles import Chunk, LabelOracle
 
 #: Brightness, red against blue, and green against magenta.
 COLOURS = ((1.0, 1.0, 1.0), (1.0, 0.0, -1.0), (1.0, -2.0, 1.0))
 #: For each: the amplitude, and the frequency at which it fades, as a share of the highest one used.
 AMPLITUDES = (1.0, 1.1, 1.8)
 CUTOFFS = (0.8, 0.4, 0.35)
+FLOOR = 0.1
 #: Frequencies used along one side, however large the image is.
 FREQUENCIES = 64
 
 
 class Subspace:
-    """Shapes white noise into detail in brightness and broad patches of colour."""
+    """Noise with detail in brightness and broad patches of colour, or `white` noise in every pixel."""
 
-    def __init__(self, height: int, width: int, device: torch.device) -> None:
-        self._down, self._across = _cosines(height, device), _cosines(width, device)
+    def __init__(self, chunk: Chunk[LabelOracle], *, white: bool) -> None:
+        self._randn, self._white = chunk.randn, white
+        device, shape = chunk.images.device, chunk.images.shape[1:]
+        self._down, self._across = (_cosines(side).to(device) for side in shape[1:])
         down, across = (torch.linspace(0, 1, len(basis)) for basis in (self._down, self._across))
-        frequency = torch.hypot(down[:, None], across)
         amplitudes, cutoffs = torch.tensor([AMPLITUDES, CUTOFFS])[..., None, None]
-        # Never zero, so that no direction is out of reach.
-        self._spectrum = (amplitudes * torch.exp(-((frequency / cutoffs) ** 4))).clamp(min=0.1).to(device)
-        self._colours = torch.nn.functional.normalize(torch.tensor(COLOURS, device=device))
-        self.shape = self._spectrum.shape
+        fade = torch.exp(-((torch.hypot(down[:, None], across) / cutoffs) ** 4))
+        self._spectrum = (amplitudes * fade).clamp(min=FLOOR).to(device)
+        self._colours = normalize(torch.tensor(COLOURS, device=device))
+        self._shape = shape if white else self._spectrum.shape
+        self.dimensions = self._shape.numel()
 
-    def __call__(self, noise: Tensor) -> Tensor:
-        """White noise [..., *shape] to images [..., 3, H, W]."""
-        mixed = torch.einsum("...khw,kc->...chw", noise * self._spectrum, self._colours)
-        return self._down.T @ mixed @ self._across
+    def draw(self, *counts: int, progress: int) -> Tensor:
+        """[*counts, 3, H, W]. The spectrum flattens as the `progress` of earlier probes uses up its peak."""
+        noise = self._randn(*counts, *self._shape)
+        if self._white:
+            return noise
+        noise *= self._spectrum ** (1 / (1 + (progress / self.dimensions) ** 2))
+        return self._down.T @ torch.einsum("...khw,kc->...chw", noise, self._colours) @ self._across
 
 
-def _cosines(side: int, device: torch.device) -> Tensor:
+def _cosines(side: int) -> Tensor:
     """The lowest rows of the orthonormal cosine transform."""
-    phase = torch.arange(min(side, FREQUENCIES))[:, None] * (torch.arange(side) + 0.5) * math.pi / side
-    return torch.nn.functional.normalize(phase.cos()).to(device)
+    frequencies = torch.arange(min(side, FREQUENCIES))[:, None]
+    return normalize(torch.cos(frequencies * (torch.arange(side) + 0.5) * math.pi / side))
