@@ -34,7 +34,8 @@ class Method(Settings):
         shown = {
             field: f"{value:.12g}" if isinstance(value, float) else str(value)
             for field, value in self.model_dump().items()
-            if field == self.shorthand or value != getattr(type(self).model_fields.get(field), "default", None)
+            if field == self.shorthand
+            or value != getattr(type(self).model_fields.get(field), "default", None)
         }
         if list(shown) == [self.shorthand]:
             return f"{self.name}({next(iter(shown.values()))})"

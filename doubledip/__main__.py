@@ -1,0 +1,3 @@
+from doubledip.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Auditing a model that was trained elsewhere. It needs no Ray."""

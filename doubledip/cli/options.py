@@ -1,0 +1,42 @@
+"""The application, and the options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from doubledip.errors import InputError
+
+app = typer.Typer(
+    help="Measure and limit what an image classifier reveals about its training set. "
+    "Start with: doubledip run quickstart",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+SweepName = Annotated[
+    str, typer.Argument(metavar="SWEEP", help="A YAML file, or a name such as quickstart or paper/table3.")
+]
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A URI such as runs:/ID/model, or a folder.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")]
+Data = Annotated[list[str] | None, typer.Option(metavar="NAME=PATH", help="Read a named dataset from here.")]
+Home = Annotated[
+    Path | None, typer.Option(help="The workspace. [env: DOUBLEDIP_HOME; default: ./doubledip-runs]")
+]
+Store = Annotated[str | None, typer.Option(help="A store on NFS or s3://. [env: DOUBLEDIP_STORE]")]
+Tracking = Annotated[str | None, typer.Option(help="An MLflow server. [env: MLFLOW_TRACKING_URI]")]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster. [env: RAY_ADDRESS]")]
+
+
+def overrides(settings: list[str] | None, data: list[str] | None = None) -> dict[str, object]:
+    from doubledip.sweep.document import parse_overrides
+
+    found = parse_overrides(settings or [])
+    for place in data or []:
+        name, _, path = place.partition("=")
+        if not path:
+            raise InputError(f"--data {place}: write it as NAME=PATH, as in --data cifar10=./cifar10.npz")
+        found[f"datasets.{name}"] = path
+    return found

@@ -1,0 +1,144 @@
+"""Ray Tune, fed from the schedule."""
+
+import contextlib
+import logging
+import os
+import pickle
+import signal
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.search import Searcher
+
+from doubledip.environment import variables
+from doubledip.orchestration.schedule import Ending, Schedule
+from doubledip.orchestration.worker import Ticket, Worker
+from doubledip.planning.state import Failure
+
+
+class _Unsaved:
+    """Tune pickles its parts for `Tuner.restore`. A sweep resumes from the store instead."""
+
+    def __getstate__(self) -> dict:
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+
+class _Source(_Unsaved, Searcher):
+    """Hands Tune each job once the jobs that it reads from are over, and again when it is retried."""
+
+    def __init__(self, schedule: Schedule, store: str) -> None:
+        super().__init__(metric="progress", mode="max")
+        self.schedule, self.store = schedule, store
+
+    def suggest(self, trial_id: str) -> Any:
+        if not self.schedule.open:
+            return Searcher.FINISHED
+        if not (task := self.schedule.start(trial_id)):
+            return None
+        ticket = Ticket(replace(task.job, after=()), task.share, self.store, task.checkpoint_seconds)
+        return {"ticket": _Opaque(pickle.dumps(ticket)), "cpus": task.share.cpus, "gpus": task.share.gpus}
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        """The callback hears of it too, with the error itself."""
+
+
+class _Opaque(bytes):
+    """Tune spells a trial's settings out in its name and its logs."""
+
+    def __str__(self) -> str:
+        return "job"
+
+    __repr__ = __str__
+
+
+class _Listener(_Unsaved, tune.Callback):
+    def __init__(self, schedule: Schedule, note: Callable[[str], None], tick: Callable[[], None]) -> None:
+        self.schedule, self.note, self.tick = schedule, note, tick
+        self.stop = threading.Event()
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if self.stop.is_set():
+            raise KeyboardInterrupt
+        self.tick()
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **info: Any
+    ) -> None:
+        for note in result["notes"]:
+            self.note(note)
+        self.schedule.advance(trial.trial_id, result["activity"], result["progress"])
+        if "ending" in result:
+            failure = Failure(result["cause"], result["traceback"]) if "cause" in result else None
+            self.schedule.end(trial.trial_id, Ending(result["ending"]), failure)
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        if trial.trial_id in self.schedule.started:
+            error = trial.get_pickled_error() or trial.get_error()
+            if isinstance(error, ray.exceptions.OutOfMemoryError):
+                ending, cause = Ending.OUT_OF_MEMORY, "its node ran out of memory"
+            else:
+                ending, cause = Ending.LOST, "its worker or node was lost"
+            self.schedule.end(trial.trial_id, ending, Failure(cause, str(error)))
+
+
+@contextlib.contextmanager
+def _stop_on_signals(stop: threading.Event) -> Iterator[None]:
+    """Ctrl-C and SIGTERM end the loop between two of its steps."""
+    main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def tune_all(
+    schedule: Schedule, store: str, *, note: Callable[[str], None], tick: Callable[[], None]
+) -> None:
+    listener, cluster = _Listener(schedule, note, tick), schedule.cluster
+    settings = {
+        "RAY_AIR_NEW_OUTPUT": "0",
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_DISABLE_SIGINT_HANDLER": "1",
+        "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
+        "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+        # Waiting trials are the demand that an autoscaler sees.
+        "TUNE_MAX_PENDING_TRIALS_PG": str(64 if cluster.kinds else max(2, int(cluster.cpus))),
+    }
+    logging.getLogger("ray").setLevel(os.environ.get("RAY_LOGGER_LEVEL", "critical").upper())
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        variables(settings),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        tuner = tune.Tuner(
+            tune.with_resources(
+                Worker, lambda job: tune.PlacementGroupFactory([{"CPU": job["cpus"], "GPU": job["gpus"]}])
+            ),
+            tune_config=tune.TuneConfig(
+                search_alg=_Source(schedule, store),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[listener],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        with _stop_on_signals(listener.stop):
+            tuner.fit()

@@ -1,0 +1,1 @@
+"""A protected model outside the sweep: its folder, and how it answers."""

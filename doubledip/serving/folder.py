@@ -1,0 +1,109 @@
+"""A protected model as an MLflow model folder: written without weights, and found again with them."""
+
+import json
+import shutil
+import tempfile
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from doubledip.errors import InputError
+from doubledip.serving.card import FILE, FORMAT, WEIGHTS, Card
+from doubledip.storage.workspace import Workspace
+
+LIBRARIES = ("mlflow", "torch", "torchvision", "timm", "safetensors", "facenet-pytorch")
+
+
+def write_folder(folder: Path, card: Card) -> None:
+    """No pickle, no input example and no code: MLflow loads it through the installed doubledip."""
+    from mlflow import pyfunc
+    from mlflow.models import Model
+
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / FILE).write_text(card.model_dump_json(indent=1), encoding="utf-8")
+    (folder / "requirements.txt").write_text(_requirements())
+    model = Model(artifact_path="model")
+    pyfunc.add_to_model(model, loader_module="doubledip.serving.pyfunc", data=FILE)
+    model.save(str(folder / "MLmodel"))
+
+
+@cache
+def _requirements() -> str:
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in LIBRARIES]
+    return "\n".join(["# Also install doubledip, from its repository or a wheel.", *pins, ""])
+
+
+def read_card(folder: Path) -> Card:
+    if not (folder / FILE).is_file():
+        raise InputError(f"{folder}: this is not a model that doubledip made; use a row's runs:/ID/model")
+    stored = json.loads((folder / FILE).read_bytes())
+    if stored["format"] != FORMAT:
+        raise InputError(
+            f"{folder}: the model has format {stored['format']}, not {FORMAT}; upgrade doubledip"
+        )
+    return Card.model_validate(stored)
+
+
+def _tracking_uri(workspace: Workspace | None) -> str | None:
+    """None leaves it to MLflow's own setting, as when MLflow is the one that loads the model."""
+    if workspace and workspace.embedded and not workspace.database.is_file():
+        import mlflow
+
+        if mlflow.is_tracking_uri_set():
+            return None
+        raise InputError(f"--home: {workspace.home} has no runs; name the workspace, or --tracking-uri")
+    return workspace.tracking_uri if workspace else None
+
+
+def download(uri: str, workspace: Workspace | None, into: Path) -> Path:
+    """The local folder of a model URI or path."""
+    if Path(uri).is_dir():
+        return Path(uri)
+    if ":/" not in uri:
+        raise InputError(
+            f"{uri}: there is no such model; give an exported folder, or a URI such as runs:/ID/model"
+        )
+    import mlflow
+
+    server = _tracking_uri(workspace) if uri.startswith(("runs:", "models:", "mlflow-artifacts:")) else None
+    try:
+        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(into), tracking_uri=server))
+    except (mlflow.MlflowException, OSError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"{uri}: the model cannot be fetched: {cause}; check --home or --tracking-uri"
+        ) from None
+
+
+def weights_file(folder: Path, card: Card, name: str, workspace: Workspace | None, into: Path) -> Path:
+    """In an exported folder; or beside the run, in a folder of artifacts; or else from the experiment."""
+    for holder in (folder, *folder.resolve().parents[2:3]):
+        if (holder / WEIGHTS / name).is_file():
+            return holder / WEIGHTS / name
+    import mlflow
+
+    try:
+        root = (
+            mlflow.MlflowClient(_tracking_uri(workspace)).get_experiment(card.experiment_id).artifact_location
+        )
+    except mlflow.MlflowException as error:
+        raise InputError(
+            f"{folder}: its weights are kept by its MLflow experiment: {error}; use `doubledip export`"
+        ) from None
+    return download(
+        f"{root}/{WEIGHTS}/{name}" if ":/" in root else Path(root, WEIGHTS, name).as_uri(), workspace, into
+    )
+
+
+def export(uri: str, out: Path, workspace: Workspace | None, *, scores: bool) -> None:
+    """A folder that needs no tracking server."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out}: it exists already; name a new folder")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = download(uri, workspace, Path(scratch))
+        card = read_card(folder)
+        files = [weights_file(folder, card, name, workspace, Path(scratch)) for name in card.files]
+        (out / WEIGHTS).mkdir(parents=True)
+        for file in files:
+            shutil.copyfile(file, out / WEIGHTS / file.name)
+    write_folder(out, card.model_copy(update={"scores": scores}))

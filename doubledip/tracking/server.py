@@ -1,0 +1,65 @@
+"""The MLflow UI on a workspace, on loopback."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+
+from doubledip.errors import InputError
+from doubledip.storage.workspace import Workspace
+from doubledip.tracking.database import latest_experiment
+
+
+def serve(workspace: Workspace, port: int) -> None:
+    """Until interrupted."""
+    if not workspace.embedded and workspace.tracking_uri.startswith("http"):
+        print(f"The runs are on the tracking server: {workspace.tracking_uri}")
+        return
+    if workspace.embedded and not workspace.database.is_file():
+        raise InputError(
+            f"--home: {workspace.home} has no runs yet; run a sweep first, or name its workspace"
+        )
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(f"--port: {port} cannot be used: {error}; choose another") from None
+    options = ["--backend-store-uri", workspace.tracking_uri, "--no-serve-artifacts", "--workers", "1"]
+    options += [
+        "--default-artifact-root",
+        str(workspace.artifacts),
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    with (workspace.home / "ui.log").open("w") as log:
+        server = psutil.Popen(
+            [sys.executable, "-m", "mlflow", "server", *options],
+            env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+    try:
+        while server.poll() is None and not _listening(port):
+            time.sleep(0.2)
+        if server.poll() is None:
+            experiment = latest_experiment(workspace)
+            page = f"#/experiments/{experiment}/runs?workflowType=machine_learning" if experiment else ""
+            print(f"http://127.0.0.1:{port}/{page}", flush=True)
+        if server.wait():
+            raise InputError(f"the MLflow server stopped; see {log.name}")
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            processes = [*server.children(recursive=True), server]
+            for process in processes:
+                process.terminate()
+            psutil.wait_procs(processes, timeout=10)
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

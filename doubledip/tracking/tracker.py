@@ -1,0 +1,83 @@
+"""Uploads on a thread of their own, so that a slow or dead server holds up no trial."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from doubledip.planning.state import State
+from doubledip.storage.workspace import Workspace
+from doubledip.tracking.entries import entries
+from doubledip.tracking.experiment import Experiment, impatient
+from doubledip.trial.spec import Trial
+
+RETRY_SECONDS = 2
+#: How long a sweep that is over waits for a server that keeps failing.
+PATIENCE_SECONDS = 20
+
+
+class Tracker:
+    def __init__(
+        self, workspace: Workspace, sweep: str, trials: list[Trial], note: Callable[[str], None]
+    ) -> None:
+        self.workspace, self.sweep, self.note = workspace, sweep, note
+        self._waiting = deque(trials)
+        self._shown: list[Trial] = []
+        self._deadline: float | None = None
+        self._abandoned = False
+        self._wake = threading.Event()
+        self._experiment: Experiment | None = None
+        self._thread = threading.Thread(target=self._loop, daemon=True)
+
+    def __enter__(self) -> "Tracker":
+        self._thread.start()
+        return self
+
+    def add(self, trials: list[Trial]) -> None:
+        self._waiting.extend(trials)
+        self._wake.set()
+
+    def __exit__(self, interruption: type | None, *_: object) -> None:
+        """Wait for the uploads; when interrupted, only for the trial in hand, so that no run stays open."""
+        self._abandoned = interruption is not None
+        self._deadline = time.monotonic() + PATIENCE_SECONDS
+        self._wake.set()
+        self._thread.join(PATIENCE_SECONDS if self._abandoned else None)
+
+    def _loop(self) -> None:
+        with impatient():
+            while not self._abandoned:
+                closing = self._deadline
+                self._wake.clear()
+                try:
+                    self._catch_up(check=closing is not None)
+                except Exception as error:
+                    self._experiment = None
+                    cause = f"{type(error).__name__}: {str(error)[:200]}"
+                    if self._deadline and time.monotonic() > self._deadline:
+                        self.note(
+                            f"MLflow is behind ({cause}). The results are stored: `doubledip run` sends them."
+                        )
+                        return
+                    self.note("MLflow cannot be written to; the trials go on, and their runs will follow.")
+                    time.sleep(RETRY_SECONDS)
+                else:
+                    if closing:
+                        return
+                    self._wake.wait()
+
+    def _catch_up(self, *, check: bool) -> None:
+        if self._experiment and check and not self._experiment.active():
+            self._experiment = None
+        if self._experiment is None:
+            self._experiment = Experiment(self.workspace, self.sweep)
+            self._experiment.close_strays()
+            # The experiment may be a new one.
+            self._waiting.extend(self._shown)
+            self._shown.clear()
+        while self._waiting and not self._abandoned:
+            trial = self._waiting.popleft()
+            # If this fails, it comes again after the others, so that it blocks none of them.
+            self._shown.append(trial)
+            for entry in entries(State(self.workspace.store, [trial])):
+                self._experiment.show(entry)

@@ -1,0 +1,1 @@
+"""One trial, with torch alone: train, smooth, attack, score."""
