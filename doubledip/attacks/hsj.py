@@ -27,15 +27,15 @@ from doubledip.attacks.subspace import Subspace
 #: Probes of one record that are sent together.
 GROUP = 2
 #: As shares of the distance so far: a probe's length, and how far its answer turns and resizes the change.
-REACH = 0.5
-TURN = 0.18
-RESIZE = 0.05
+REACH = 0.45
+TURN = 0.2
+RESIZE = 0.06
 #: The last two shrink with the square root of the number of probes, once there have been about this many.
-SETTLING = 100
+SETTLING = 55
 #: They shrink faster still after this many probes per dimension, when only fine turns are left.
-LATE = 4
+LATE = 1.5
 #: The share of probes that should flip the label. Below a half, the walk stays nearer the record.
-FLIP_RATE = 0.4
+FLIP_RATE = 0.35
 #: Label queries kept for the closing search.
 CLOSING = 6
 
@@ -58,7 +58,7 @@ def _try_shortcuts(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subs
     images = chunk.images[rows]
     padded = pad(images, (1, 1, 1, 1), mode="replicate")
     shortcuts = (
-        *subspace.draw(2, len(rows), progress=0),
+        *subspace.draw(2, torch.ones_like(images), progress=0),
         avg_pool2d(padded, 3, 1) - images,
         padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2],
         padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
@@ -88,7 +88,7 @@ def _walk(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Sub
     for probed in range(0, int(left.max()) - GROUP + 1, GROUP):
         (todo,) = (left >= probed + GROUP).nonzero(as_tuple=True)
         origin, heading, length = images[todo], along[todo], radius[todo]
-        noise = subspace.draw(GROUP, len(todo), progress=probed)
+        noise = subspace.draw(GROUP, heading, progress=probed)
         sideways = unit(noise - per_image((noise * heading).sum((-3, -2, -1))) * heading)
         reach = (REACH * length).clamp(min=least_reach)
         probes = (origin + per_image(length) * heading + per_image(reach) * sideways).clamp(0, 1)

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate, normalize
 
 from doubledip.attacks.oracles import Chunk, LabelOracle
 
@@ -14,6 +14,8 @@ COLOURS = ((1.0, 1.0, 1.0), (1.0, 0.0, -1.0), (1.0, -2.0, 1.0))
 AMPLITUDES = (1.0, 1.1, 1.8)
 CUTOFFS = (0.8, 0.4, 0.35)
 FLOOR = 0.1
+#: Probes follow a change's local energy to this power. Above a half, they pile up on a few pixels.
+FOCUS = 0.45
 #: Frequencies used along one side, however large the image is.
 FREQUENCIES = 64
 
@@ -33,13 +35,23 @@ class Subspace:
         self._shape = shape if white else self._spectrum.shape
         self.dimensions = self._shape.numel()
 
-    def draw(self, *counts: int, progress: int) -> Tensor:
-        """[*counts, 3, H, W]. The spectrum flattens as the `progress` of earlier probes uses up its peak."""
-        noise = self._randn(*counts, *self._shape)
+    def draw(self, count: int, changes: Tensor, *, progress: int) -> Tensor:
+        """[count, *changes.shape], strongest in the parts of each image that its change has favoured so far.
+
+        Both preferences fade as the `progress` of earlier probes uses them up, so any direction is reached.
+        """
+        noise = self._randn(count, len(changes), *self._shape)
         if self._white:
             return noise
-        noise *= self._spectrum ** (1 / (1 + (progress / self.dimensions) ** 2))
-        return self._down.T @ torch.einsum("...khw,kc->...chw", noise, self._colours) @ self._across
+        trust = 1 / (1 + (progress / self.dimensions) ** 2)
+        noise = torch.einsum("...khw,kc->...chw", noise * self._spectrum**trust, self._colours)
+        return self._down.T @ noise @ self._across * _energy(changes) ** (FOCUS * trust)
+
+
+def _energy(changes: Tensor) -> Tensor:
+    """The mean square around each pixel, over about a tenth of the image's side."""
+    coarse = adaptive_avg_pool2d(changes.square().mean(1, keepdim=True), 32)
+    return interpolate(avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), changes.shape[2:])
 
 
 def _cosines(side: int) -> Tensor:
