@@ -1,20 +1,85 @@
-"""Cross-fitting: the released model learns only from predictions of models that never saw the record."""
+"""Cross-fitting: the released model learns only from predictions of models that never saw the record.
+
+A member's label still reaches the student by way of its neighbours' soft labels. The student cancels that
+only if it fits the member's own soft label closely, so it is trained without weight decay.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.cluster.hierarchy import DisjointSet
+from torch.nn import functional
 
 from doubledip.defenses.registry import Crossfit
 from doubledip.defenses.teachers import group_numbers, unseen_labels
+from doubledip.keys import seed_of
+from doubledip.training.descent import Descent
+from doubledip.training.features import as_input
 from doubledip.training.learner import Task
+from doubledip.training.recipe import Recipe
 from doubledip.training.trainer import Fitted, Trainer
+
+#: The correlation of two thumbnails above which their images are near-duplicates.
+ALIKE = 0.98
+#: Where only the head trains, how far each model is fitted decides what leaks, so these replace the recipe.
+TEACHER_HEAD = Recipe(epochs=10, lr=0.3, weight_decay=0.01)
+STUDENT_HEAD = Recipe(epochs=50, lr=0.7, weight_decay=0)
+_BLOCK = 256
+
+
+def thumbnails(images: np.ndarray) -> torch.Tensor:
+    """For each image a unit vector that brightness, contrast and fine noise hardly move."""
+    blocks = (
+        as_input(images[start : start + _BLOCK], torch.device("cpu"))
+        for start in range(0, len(images), _BLOCK)
+    )
+    small = torch.cat([functional.adaptive_avg_pool2d(block, 16) for block in blocks])
+    return functional.normalize((small - small.mean((2, 3), keepdim=True)).flatten(1))
+
+
+def bundle(groups: np.ndarray, thumbs: torch.Tensor, labels: np.ndarray) -> np.ndarray:
+    """Join groups that hold near-duplicates of one class, the most alike first.
+
+    No join makes a bundle of more than a quarter of its class, or of two records if that is more. Where all
+    the images of a class look alike, a teacher would otherwise have to label it without having seen any.
+    """
+    pairs = []
+    for start in range(0, len(thumbs), _BLOCK):
+        closeness, nearest = (thumbs[start : start + _BLOCK] @ thumbs.T).topk(min(8, len(thumbs)))
+        row, rank = (closeness > ALIKE).nonzero().T
+        pairs += zip(
+            closeness[row, rank].tolist(), (row + start).tolist(), nearest[row, rank].tolist(), strict=True
+        )
+    bundles, first = DisjointSet(range(len(groups))), np.unique(groups, return_index=True)[1]
+    for record, group in enumerate(groups):
+        bundles.merge(int(first[group]), record)
+    room = np.maximum(2, np.bincount(labels) // 4)
+    for _, one, other in sorted(pairs, reverse=True):
+        if (
+            labels[one] == labels[other]
+            and bundles.subset_size(one) + bundles.subset_size(other) <= room[labels[one]]
+        ):
+            bundles.merge(one, other)
+    return np.unique([bundles[record] for record in range(len(groups))], return_inverse=True)[1]
+
+
+def deal(bundles: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Each record's fold: bundles are dealt in turn, class by class, so every teacher sees each class."""
+    classes = labels[np.unique(bundles, return_index=True)[1]]
+    shuffle = np.random.default_rng(seed_of(seed, "crossfit")).random(len(classes))
+    return np.lexsort((shuffle, classes)).argsort()[bundles] % folds
 
 
 def train(defense: Crossfit, trainer: Trainer, tasks: list[Task]) -> list[Fitted]:
-    students = []
+    teaching, learning = trainer.recipe, trainer.recipe.model_copy(update={"weight_decay": 0.0})
+    if trainer.network.head_only:
+        teaching, learning = TEACHER_HEAD, STUDENT_HEAD
+    thumbs, students = thumbnails(trainer.images), []
     for task in tasks:
-        folds = group_numbers(trainer, task) % defense.folds
-        withheld = torch.from_numpy(folds == np.arange(defense.folds)[:, None])
-        students.append(replace(task, targets=unseen_labels(trainer, task, withheld)))
-    return trainer.train(students)
+        labels = trainer.labels[task.rows].numpy()
+        bundles = bundle(group_numbers(trainer, task), thumbs[task.rows], labels)
+        folds = deal(bundles, labels, defense.folds, task.seed)
+        withheld = torch.from_numpy(folds == np.unique(folds)[:, None])
+        students.append(replace(task, targets=unseen_labels(trainer, task, withheld, teaching)))
+    return trainer.train(students, Descent(trainer.network, learning))

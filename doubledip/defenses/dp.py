@@ -18,41 +18,16 @@ from torch.nn.functional import cross_entropy, interpolate
 
 from doubledip.defenses.registry import DP
 from doubledip.models.network import State
-from doubledip.training.descent import Descent
+from doubledip.training.descent import Descent, Pace
 from doubledip.training.learner import FEATURE_NORM, Learner, Task
 from doubledip.training.trainer import Fitted, Trainer
 
 #: Rényi orders; the high ones serve small epsilons.
-ORDERS = [
-    1.1,
-    1.25,
-    1.5,
-    1.75,
-    2,
-    2.5,
-    3,
-    3.5,
-    4,
-    5,
-    6,
-    8,
-    10,
-    12,
-    16,
-    20,
-    24,
-    32,
-    48,
-    64,
-    128,
-    256,
-    512,
-    1024,
-]
+ORDERS = [1 + 0.1 * 1.2**power for power in range(26)] + [round(12 * 1.25**power) for power in range(21)]
 #: The most numbers of per-record gradients that are held at once.
 MICRO_BATCH = 2**26
 #: Default learning rates let the noise move each weight about this far over a whole run.
-HEAD_DRIFT, PRETRAINED_DRIFT, SCRATCH_DRIFT = 0.25, 0.0005, 0.005
+HEAD_DRIFT, PRETRAINED_DRIFT, SCRATCH_DRIFT = 0.12, 0.0005, 0.005
 
 
 @cache
@@ -74,11 +49,10 @@ def calibrate(epsilon: float, delta: float, rate: float, steps: int) -> tuple[fl
 
 def clipped_sum(learner: Learner, rows: Tensor, targets: Tensor, clip: float) -> tuple[State, Tensor]:
     """The sum of the gradients of `rows` [B], each scaled to a norm of at most `clip`; and their logits."""
-    head = {"weight": learner.weight, "bias": learner.bias}
-    parameters = {name: tensor.detach() for name, tensor in (head | learner.body_parameters()).items()}
+    parameters = {name: tensor.detach() for name, tensor in learner.trained_parameters().items()}
 
     def loss(tensors: State, parts: tuple[Tensor, ...], target: Tensor) -> tuple[Tensor, Tensor]:
-        body = {name: tensor for name, tensor in tensors.items() if name not in head}
+        body = {name: tensor for name, tensor in tensors.items() if name in learner.network.trained}
         features = functional_call(learner.tail, body, tuple(part[None] for part in parts))
         logits = (features - learner.centre) @ tensors["weight"].mT / learner.scale + tensors["bias"]
         return cross_entropy(logits.flatten(), target), logits.flatten()
@@ -112,6 +86,7 @@ class Private(Descent):
     """Descent for one model on a publicly known number of records."""
 
     adapts = False
+    heads_at_once = 1
 
     def __init__(self, trainer: Trainer, defense: DP) -> None:
         super().__init__(trainer.network, trainer.recipe)
@@ -133,24 +108,24 @@ class Private(Descent):
         records = len(tasks[0].rows)
         self.noise = self.budget(records)[0] * self.defense.clip
         self.expected_batch = records / self.steps(records)
-        self.total_steps = self.steps(records) * self.recipe.epochs
         # The records' own mean and spread would leak outside the accounting, so made-up images stand in.
         features = learner.tail(*self.network.trunk(_clouds(self.image_size)))
         learner.centre[0] = features.mean(0)
         learner.scale[0] = features.norm(dim=1).mean() / FEATURE_NORM
 
-    def rates(self) -> tuple[float, float]:
-        if self.recipe.lr:
-            return self.recipe.lr, self.recipe.lr
+    def paces(self, steps: int) -> tuple[Pace, Pace]:
+        recipe = self.recipe
+        # How far the noise moves a weight at a peak rate of 1; the schedule's mean square is 3/8.
         drift = (
             self.noise
             / self.expected_batch
-            * math.sqrt(self.total_steps * 3 / 8)
-            / (1 - self.recipe.momentum)
+            * math.sqrt(steps * recipe.epochs * 3 / 8)
+            / (1 - recipe.momentum)
         )
         drift = max(drift, HEAD_DRIFT * self.defense.clip)  # With little noise, the step size is the limit.
         body = SCRATCH_DRIFT if self.network.architecture.frozen is None else PRETRAINED_DRIFT
-        return HEAD_DRIFT / drift, body / drift
+        decay = recipe.weight_decay or 0.0
+        return Pace(recipe.lr or HEAD_DRIFT / drift, decay), Pace(recipe.lr or body / drift, decay)
 
     def batches(self, tasks: list[Task], epoch: int) -> list[Tensor]:
         records = len(tasks[0].rows)
@@ -164,11 +139,7 @@ class Private(Descent):
         sampled, logits = weights > 0, torch.zeros_like(targets)
         add_up = clipped_head_sum if self.network.head_only else clipped_sum
         total, logits[sampled] = add_up(learner, rows[sampled], targets[sampled], self.defense.clip)
-        for name, tensor in {
-            "weight": learner.weight,
-            "bias": learner.bias,
-            **learner.body_parameters(),
-        }.items():
+        for name, tensor in learner.trained_parameters().items():
             noise = torch.from_numpy(self.secret.standard_normal(tensor.shape, np.float32)).to(tensor.device)
             tensor.grad = total[name].add_(noise, alpha=self.noise).div_(self.expected_batch)
         return logits

@@ -9,7 +9,7 @@ from doubledip.training.trainer import Fitted, Trainer
 
 
 class Penalized(Descent):
-    """Adds the gradient of `strength * sum(|w|)` or `strength * sum(w^2) / 2`, which clipping leaves alone."""
+    """Adds the gradient of `strength * sum(|w|)` or `strength * sum(w^2) / 2`, after clipping."""
 
     def __init__(self, trainer: Trainer, defense: L1 | L2) -> None:
         super().__init__(trainer.network, trainer.recipe)

@@ -103,7 +103,7 @@ class Crossfit(Defense):
     name = "crossfit"
     module = "doubledip.defenses.crossfit"
 
-    folds: int = Field(5, ge=2)
+    folds: int = Field(8, ge=2)
 
     @property
     def passes(self) -> float:

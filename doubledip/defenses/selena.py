@@ -20,12 +20,12 @@ from doubledip.training.trainer import Fitted, Trainer
 def withhold(defense: Selena, groups: np.ndarray, seed: int) -> Tensor:
     """Which teachers [T, n] do not see each record: a random few for each group."""
     draws = np.random.default_rng(seed_of(seed, "selena")).random((groups.max() + 1, defense.teachers))
-    return torch.from_numpy(draws.argsort(1)[groups].T < defense.withheld)
+    return torch.from_numpy(defense.withheld > draws.argsort(1)[groups].T)
 
 
 def train(defense: Selena, trainer: Trainer, tasks: list[Task]) -> list[Fitted]:
     students = []
     for task in tasks:
         withheld = withhold(defense, group_numbers(trainer, task), task.seed)
-        students.append(replace(task, targets=unseen_labels(trainer, task, withheld)))
+        students.append(replace(task, targets=unseen_labels(trainer, task, withheld, trainer.recipe)))
     return trainer.train(students)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from doubledip.keys import seed_of
 from doubledip.training.learner import Task
+from doubledip.training.recipe import Recipe
 from doubledip.training.trainer import Trainer
 
 
@@ -17,7 +18,7 @@ def group_numbers(trainer: Trainer, task: Task) -> np.ndarray:
     return first.argsort().argsort()[group]
 
 
-def unseen_labels(trainer: Trainer, task: Task, withheld: Tensor) -> Tensor:
+def unseen_labels(trainer: Trainer, task: Task, withheld: Tensor, recipe: Recipe) -> Tensor:
     """Train one teacher for each row of `withheld` [T, n], on the task's other records.
 
     Returns each record's mean softmax [n, C] over the teachers that it was withheld from.
@@ -28,5 +29,5 @@ def unseen_labels(trainer: Trainer, task: Task, withheld: Tensor) -> Tensor:
         for number, held in enumerate(withheld[taught])
     ]
     logits = torch.zeros(len(withheld), *task.targets.shape)
-    logits[taught] = trainer.consult(teachers, task.rows)
+    logits[taught] = trainer.consult(teachers, task.rows, recipe)
     return (logits.softmax(-1) * withheld[..., None]).sum(0) / withheld.sum(0)[:, None]

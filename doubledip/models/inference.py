@@ -1,6 +1,7 @@
 """Copies of a graph that only predict: BatchNorm folded away, and convolutions in their fastest form."""
 
 import copy
+from collections.abc import Callable
 from operator import attrgetter
 from typing import TypeVar
 
@@ -9,14 +10,16 @@ from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from doubledip.models.layers import Conv
+from doubledip.models.winograd import Winograd
 
 M = TypeVar("M", bound=nn.Module)
+Kernel = Callable[[Tensor], Tensor]
 
 
 class FusedConv(nn.Module):
-    """A convolution with the BatchNorm and the ReLU that follow it, if any, in channels-last layout."""
+    """A convolution with the BatchNorm and the ReLU that follow it, if any, by the fastest kernel."""
 
-    def __init__(self, conv: Conv, norm: nn.BatchNorm2d | None, relu: bool) -> None:
+    def __init__(self, conv: Conv, norm: nn.BatchNorm2d | None, relu: bool, lean: bool) -> None:
         super().__init__()
         self.conv, self.relu = sharing_copy(conv), relu
         if norm is not None:
@@ -24,36 +27,49 @@ class FusedConv(nn.Module):
             self.conv.weight, self.conv.bias = fuse_conv_bn_weights(
                 conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
             )
-        #: The weights laid out for each size of input, which saves doing so at every call.
-        self.layouts: dict[tuple[object, ...], Tensor] = {}
+        plain = (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
+        self.suits_winograd = plain and conv.in_channels >= 128 and not lean
+        #: Each kernel holds the weights in its own layout, which saves converting them at every call.
+        self.kernels: dict[tuple[object, ...], Kernel] = {}
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, taps = self.conv, self.conv.taps(x)
-        geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-        onednn = x.is_cpu and not x.requires_grad and torch.backends.mkldnn.is_available()
-        key = (onednn and taps is None, *x.shape[-2:])
-        if (weight := self.layouts.get(key)) is None:
+        batch, _, height, width = x.shape
+        if self.conv.taps(x) is not None:
+            build = self._dense
+        elif x.is_cpu and self.suits_winograd and height == width <= 8 and batch >= 12:
+            build = self._winograd
+        elif x.is_cpu and not x.requires_grad and torch.backends.mkldnn.is_available():
+            build = self._onednn
+        else:
+            build = self._channels_last
+        if (key := (build.__name__, height, width)) not in self.kernels:
             # A tensor made in inference mode could not serve a later call that needs gradients.
             with torch.inference_mode(False):
-                if taps is not None:
-                    weight = taps.flatten(1).contiguous()
-                elif onednn:
-                    weight = torch.ops.mkldnn._reorder_convolution_weight(
-                        conv.weight, *geometry, [32, *x.shape[1:]]
-                    )
-                else:
-                    weight = conv.weight.contiguous(memory_format=torch.channels_last)
-            self.layouts[key] = weight
-        if taps is not None:
-            x = nn.functional.linear(x.flatten(1), weight, conv.bias)[:, :, None, None]
-        elif onednn:
-            x, activation = x.contiguous(memory_format=torch.channels_last), "relu" if self.relu else "none"
-            return torch.ops.mkldnn._convolution_pointwise(
-                x, weight, conv.bias, *geometry, activation, [], ""
-            )
-        else:
-            x = nn.functional.conv2d(x, weight, conv.bias, conv.stride, conv.padding)
-        return x.relu_() if self.relu else x
+                self.kernels[key] = build(x)
+        x = self.kernels[key](x)
+        return x.relu() if self.relu and build != self._onednn else x
+
+    def _dense(self, like: Tensor) -> Kernel:
+        taps, bias = self.conv.taps(like), self.conv.bias
+        assert taps is not None
+        weight = taps.flatten(1).contiguous()
+        return lambda x: nn.functional.linear(x.flatten(1), weight, bias)[:, :, None, None]
+
+    def _winograd(self, like: Tensor) -> Kernel:
+        return Winograd(self.conv.weight, self.conv.bias, like.shape[-1])
+
+    def _onednn(self, like: Tensor) -> Kernel:
+        conv, activation = self.conv, "relu" if self.relu else "none"
+        geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight, *geometry, [32, *like.shape[1:]])
+        return lambda x: torch.ops.mkldnn._convolution_pointwise(
+            x.contiguous(memory_format=torch.channels_last), weight, conv.bias, *geometry, activation, [], ""
+        )
+
+    def _channels_last(self, like: Tensor) -> Kernel:
+        conv = self.conv
+        weight = conv.weight.contiguous(memory_format=torch.channels_last)
+        return lambda x: nn.functional.conv2d(x, weight, conv.bias, conv.stride, conv.padding)
 
 
 def sharing_copy(module: M) -> M:
@@ -61,8 +77,11 @@ def sharing_copy(module: M) -> M:
     return copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
 
 
-def optimized(module: fx.GraphModule) -> fx.GraphModule:
-    """The same function as `module` in eval mode, faster. Its parameters must not require gradients."""
+def optimized(module: fx.GraphModule, lean: bool = False) -> fx.GraphModule:
+    """The same function as `module` in eval mode, faster. Its parameters must not require gradients.
+
+    A `lean` one does without Winograd's method, which holds four times the weights.
+    """
     graph = copy.deepcopy(module.graph)
     parts = {
         node.target: attrgetter(node.target)(module)
@@ -84,5 +103,5 @@ def optimized(module: fx.GraphModule) -> fx.GraphModule:
             norm = absorb(node, nn.BatchNorm2d)
             absorb(node, nn.Identity)  # timm's unused drop block.
             node.target = f"fused_{node.name}"
-            parts[node.target] = FusedConv(conv, norm, absorb(node, nn.ReLU) is not None)
+            parts[node.target] = FusedConv(conv, norm, absorb(node, nn.ReLU) is not None, lean)
     return fx.GraphModule(parts, graph).eval()

@@ -1,4 +1,4 @@
-"""Features that this process has computed before, so that trials which differ only in their head share them."""
+"""Features that this process has computed before, shared by trials that differ only in their head."""
 
 import hashlib
 import threading

@@ -79,7 +79,9 @@ class Network:
         """From the trunk's output to the logits [M, B, C] of M trained models."""
         weight = torch.stack([state["head.weight"] for state in states]).to(self.device)
         bias = torch.stack([state["head.bias"] for state in states]).to(self.device)
-        tails = [] if self.head_only else [optimized(self.tail(state)) for state in states]
+        tails = (
+            [] if self.head_only else [optimized(self.tail(state), lean=len(states) > 2) for state in states]
+        )
 
         def logits(parts: Sequence[Tensor]) -> Tensor:
             if not tails:

@@ -1,5 +1,7 @@
 """Where each step's gradient comes from. A defense changes training by overriding a part of it."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +11,21 @@ from doubledip.models.network import Network
 from doubledip.training.learner import Learner, Task
 from doubledip.training.recipe import Recipe
 
-RATES = dict(head=0.3, deephead=0.1, tail=0.02, scratch=0.05, hb=64, db=16)
+
+class Pace(NamedTuple):
+    """How a group of parameters moves."""
+
+    #: The peak learning rate.
+    lr: float
+    weight_decay: float
+
+
+#: Default peak learning rates: of a head alone, and of the head and the body when both train.
+HEAD_ONLY_LR, HEAD_LR, PRETRAINED_LR, SCRATCH_LR = 0.7, 0.1, 0.03, 0.05
+#: The head's default weight decay up to 500 records. It falls as they grow, as a fixed prior's weight does.
+#: Holding the head back keeps the loss from vanishing before a trained body has learnt its part.
+HEAD_ONLY_DECAY, HEAD_DECAY = 5e-3, 2e-2
+BODY_DECAY = 1e-4
 
 
 class Descent:
@@ -17,22 +33,28 @@ class Descent:
 
     #: Whether statistics of the records may be used: BatchNorm's, and the features' mean and spread.
     adapts = True
+    #: How many heads are trained at once. More would no longer fit the processor's cache.
+    heads_at_once = 32
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self.network, self.recipe = network, recipe
+        self.batch_size = recipe.batch_size or (64 if network.head_only else 16)
 
-    def rates(self) -> tuple[float, float]:
-        """The peak learning rates of the head and of the body."""
+    def paces(self, steps: int) -> tuple[Pace, Pace]:
+        """Those of the head and of the body, for epochs of so many steps."""
+        lr, decay = self.recipe.lr, self.recipe.weight_decay
+        prior = HEAD_ONLY_DECAY if self.network.head_only else HEAD_DECAY
+        head_decay = prior * min(1, 500 / (steps * self.batch_size)) if decay is None else decay
         if self.network.head_only:
-            return self.recipe.lr or RATES["head"], 0.0
-        default = RATES["scratch"] if self.network.architecture.frozen is None else RATES["tail"]
-        rate = self.recipe.lr or default
-        return RATES["deephead"] * rate / default, rate
+            return Pace(lr or HEAD_ONLY_LR, head_decay), Pace(0, 0)
+        default = SCRATCH_LR if self.network.architecture.frozen is None else PRETRAINED_LR
+        body = Pace(lr or default, BODY_DECAY if decay is None else decay)
+        return Pace(HEAD_LR * body.lr / default, head_decay), body
 
     def steps(self, records: int) -> int:
         """Steps per epoch. Left-over records are shared among the batches, so that none is tiny."""
-        size = self.recipe.batch_size or int(RATES["hb"] if self.network.head_only else RATES["db"])
-        return max(1, records // size)
+        fewest = 1 if self.recipe.batch_size else min(6, records // 16)
+        return max(1, fewest, records // self.batch_size)
 
     def start(self, learner: Learner, tasks: list[Task]) -> None:
         """Called once, before the first step."""

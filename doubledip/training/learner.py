@@ -85,6 +85,9 @@ class Learner(nn.Module):
     def body_parameters(self) -> dict[str, nn.Parameter]:
         return {name: tensor for name, tensor in self.tail.named_parameters() if tensor.requires_grad}
 
+    def trained_parameters(self) -> dict[str, nn.Parameter]:
+        return {"weight": self.weight, "bias": self.bias, **self.body_parameters()}
+
     def changing(self) -> State:
         """Every tensor that training changes, not copied."""
         head = {"weight": self.weight, "bias": self.bias, "centre": self.centre, "scale": self.scale}

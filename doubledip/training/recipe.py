@@ -16,6 +16,6 @@ class Recipe(Settings):
     lr: float | None = Field(None, gt=0)
     batch_size: int | None = Field(None, ge=2)
     momentum: float = Field(0.9, ge=0, lt=1)
-    weight_decay: float = Field(1e-4, ge=0)
+    weight_decay: float | None = Field(None, ge=0)
     #: A batch's gradient is scaled down to this norm if it is longer.
     max_grad_norm: float = Field(2.0, gt=0)

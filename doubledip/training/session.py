@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """Keeps nothing and tells no one. A subclass serves one call of `fit`, and its repeats after a failure."""
+    """Keeps nothing and tells no one. A subclass serves one call of `fit`, and its retries."""
 
     #: How many images go through the frozen trunk at once.
     batch: int = 32

@@ -12,14 +12,12 @@ from torch.nn.utils.rnn import pad_sequence
 from doubledip.errors import TrainingDiverged
 from doubledip.keys import key, seed_of
 from doubledip.models.network import Network, State
-from doubledip.training.descent import Descent, cross_entropy
+from doubledip.training.descent import Descent, Pace, cross_entropy
 from doubledip.training.features import Features
 from doubledip.training.learner import Learner, Task, to_cpu
 from doubledip.training.recipe import Recipe
 from doubledip.training.session import Session
 
-#: More heads than this at once no longer fit the processor's cache.
-HEADS_AT_ONCE = 32
 WARM_UP = 0.1
 #: A mean cross-entropy beyond this is as good as infinite.
 MAX_LOSS = 1e8
@@ -69,9 +67,9 @@ class Trainer:
             self._finish(team)
         return [fitted[member] for member in range(len(tasks))]
 
-    def consult(self, teachers: Sequence[Task], rows: Tensor) -> Tensor:
+    def consult(self, teachers: Sequence[Task], rows: Tensor, recipe: Recipe) -> Tensor:
         """Train `teachers` and keep only their logits [T, len(rows), C] for `rows`."""
-        descent = Descent(self.network, self.recipe)
+        descent = Descent(self.network, recipe)
         logits = torch.empty(len(teachers), len(rows), self.network.architecture.classes)
         for members, name in self._teams(teachers, descent):
             team = [teachers[member] for member in members]
@@ -86,7 +84,7 @@ class Trainer:
 
     def _teams(self, tasks: Sequence[Task], descent: Descent) -> Iterator[tuple[list[int], str]]:
         """The tasks that can take their steps together, with a name for their checkpoint."""
-        size = HEADS_AT_ONCE if self.network.head_only and descent.adapts else 1
+        size = descent.heads_at_once if self.network.head_only else 1
         steps = [descent.steps(len(task.rows)) for task in tasks]
         for count in sorted(set(steps)):
             alike = [member for member in range(len(tasks)) if steps[member] == count]
@@ -101,11 +99,12 @@ class Trainer:
     @torch.enable_grad()
     def _descend(self, name: str, team: list[Task], descent: Descent) -> tuple[list[State], Tensor]:
         """The trained states, and the loss and accuracy [epochs, 2, M]."""
-        recipe, device = self.recipe, self.network.device
+        recipe, device = descent.recipe, self.network.device
         learner = Learner(self.network, self.features, team, descent.adapts)
         descent.start(learner, team)
-        optimizer, momenta = _optimizer(learner, recipe)
-        rates, steps = descent.rates(), descent.steps(len(team[0].rows))
+        steps = descent.steps(len(team[0].rows))
+        paces = descent.paces(steps)
+        optimizer, momenta = _optimizer(learner, paces, recipe.momentum)
         rows = pad_sequence([task.rows for task in team], True).to(device)
         targets = pad_sequence([task.targets for task in team], True).to(device)
         labels, model = self.labels.to(device), torch.arange(len(team), device=device)[:, None]
@@ -121,8 +120,8 @@ class Trainer:
                 batch, wanted = rows[model, places], targets[model, places]
                 optimizer.zero_grad()
                 logits = descent.backward(learner, batch, wanted, weights, epoch, step)
-                for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                    group["lr"] = rate * _schedule((taken + 0.5) / (steps * recipe.epochs))
+                for group, pace in zip(optimizer.param_groups, paces, strict=True):
+                    group["lr"] = pace.lr * _schedule((taken + 0.5) / (steps * recipe.epochs))
                 optimizer.step()
                 curves[epoch, 0] += cross_entropy(logits.log_softmax(-1), wanted, weights) / steps
                 curves[epoch, 1] += ((logits.argmax(-1) == labels[batch]) * weights).sum(1) * 100 / steps
@@ -148,15 +147,15 @@ class Trainer:
         return int(kept["taken"])
 
 
-def _optimizer(learner: Learner, recipe: Recipe) -> tuple[torch.optim.SGD, State]:
+def _optimizer(learner: Learner, paces: tuple[Pace, Pace], momentum: float) -> tuple[torch.optim.SGD, State]:
     """SGD with one group for the head and one for the body, and its momentum buffers by name."""
-    body = learner.body_parameters()
-    groups = [{"params": [learner.weight, learner.bias]}, {"params": list(body.values())}]
-    optimizer = torch.optim.SGD(
-        groups, momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=True
-    )
+    head, body = [learner.weight, learner.bias], list(learner.body_parameters().values())
+    groups = [
+        {"params": tensors, **pace._asdict()} for tensors, pace in zip((head, body), paces, strict=True)
+    ]
+    optimizer = torch.optim.SGD(groups, momentum=momentum, fused=True)
     momenta = {}
-    for name, tensor in {"weight": learner.weight, "bias": learner.bias, **body}.items():
+    for name, tensor in learner.trained_parameters().items():
         momenta[f"momentum.{name}"] = optimizer.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
     return optimizer, momenta
 

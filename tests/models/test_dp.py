@@ -26,7 +26,7 @@ def set_up(lab, network, records):
 @pytest.mark.parametrize(
     ("name", "resolution", "frozen"),
     [
-        ("resnet18", 40, 50),
+        ("resnet18", 40, 56),
         ("resnet18", 32, "head"),
         ("swin_t", 32, 2),
         ("facenet", 75, 365),
@@ -37,7 +37,7 @@ def test_clipped_gradients_match_a_loop_over_records(lab, monkeypatch, name, res
     network = lab.network(frozen, name, resolution, group_norm=frozen == "scratch")
     task, learner, _ = set_up(lab, network, 3)
     torch.nn.init.normal_(learner.weight, std=0.1, generator=torch.manual_seed(0))
-    tensors = {"weight": learner.weight, "bias": learner.bias, **learner.body_parameters()}
+    tensors = learner.trained_parameters()
     monkeypatch.setattr(dp, "MICRO_BATCH", 2 * sum(tensor.numel() for tensor in tensors.values()))
     gradients = []
     for row in task.rows:

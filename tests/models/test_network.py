@@ -5,6 +5,7 @@ import torch
 
 from doubledip.models.layers import Conv
 from doubledip.models.memo import Memo
+from doubledip.models.winograd import Winograd
 
 
 def made_up_state(lab, network, seed):
@@ -16,22 +17,22 @@ def made_up_state(lab, network, seed):
 
 
 @pytest.mark.parametrize(
-    ("name", "resolution", "frozen"),
+    ("name", "resolution", "frozen", "batch"),
     [
-        ("resnet18", 32, 0),
-        ("resnet18", 40, 20),
-        ("resnet18", 128, 50),
-        ("resnet18", 64, "head"),
-        ("swin_t", 32, 150),
-        ("facenet", 75, 361),
-        ("timm/test_vit", 32, 1),
-        ("timm/test_efficientnet", 32, "50%"),
+        ("resnet18", 32, 0, 2),
+        ("resnet18", 40, 20, 12),
+        ("resnet18", 64, 50, 2),
+        ("resnet18", 64, "head", 2),
+        ("swin_t", 32, 150, 2),
+        ("facenet", 75, 361, 2),
+        ("timm/test_vit", 32, 1, 2),
+        ("timm/test_efficientnet", 32, "50%", 2),
     ],
 )
-def test_the_classifier_matches_plain_models_in_value_and_gradient(lab, name, resolution, frozen):
+def test_the_classifier_matches_plain_models_in_value_and_gradient(lab, name, resolution, frozen, batch):
     network = lab.network(frozen, name, resolution)
     states = [made_up_state(lab, network, seed) for seed in range(2)]
-    classify, images = network.classifier(states), torch.rand(2, 3, 8, 8, generator=torch.manual_seed(0))
+    classify, images = network.classifier(states), torch.rand(batch, 3, 8, 8, generator=torch.manual_seed(0))
     with torch.inference_mode():
         quick = classify(images)
     images.requires_grad_()
@@ -55,6 +56,14 @@ def test_the_cut_falls_inside_a_block(lab):
 def test_single_pixel_convolutions_are_exact(kernel, stride, padding, size):
     conv, x = Conv(4, 5, kernel, stride, padding), torch.randn(3, 4, size, size)
     torch.testing.assert_close(conv(x), torch.conv2d(x, conv.weight, conv.bias, stride, padding))
+
+
+@pytest.mark.parametrize("side", range(2, 9))
+def test_winograd_convolutions_are_exact(side):
+    x, weight, bias = (
+        torch.randn(size, dtype=torch.float64) for size in [(2, 3, side, side), (5, 3, 3, 3), 5]
+    )
+    torch.testing.assert_close(Winograd(weight, bias, side)(x), torch.conv2d(x, weight, bias, padding=1))
 
 
 def test_threads_classify_while_other_networks_are_built(lab):
