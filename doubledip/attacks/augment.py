@@ -1,4 +1,4 @@
-"""Correctness on 18 flipped and shifted copies, read by a logistic regression per record (Aerni et al. 2024)."""
+"""Correctness on 18 flipped and shifted copies, read by a regression per record (Aerni et al. 2024)."""
 
 from itertools import product
 

@@ -1,4 +1,4 @@
-"""The smallest L-infinity perturbation that flips the label, by iterated signed gradients (Kurakin et al. 2018).
+"""The smallest L-infinity change that flips the label, by iterated signed gradients (Kurakin et al. 2018).
 
 Rather than repeat the attack for each size tried, every step turns the perturbation by the gradient's sign
 and then resizes it to where the linearised margin is zero. A search along the result settles the size.
@@ -35,6 +35,7 @@ def _descend(chunk: Chunk[GradientOracle], rows: Tensor, steps: int) -> Tensor:
     trend = torch.zeros_like(images)
     size = images.new_zeros(len(rows))
     for step, turn in enumerate([1, *torch.linspace(*TURNS, steps - 1).tolist()]):
+        # Early steps heed all classes, since the runner-up is not always the easiest one to reach.
         margin, gradient = chunk.target.margin(images + change, rows, all_rivals=step < steps / 3)
         trend = MOMENTUM * trend + gradient
         direction = (direction - turn * trend.sign()).clamp(-1, 1)

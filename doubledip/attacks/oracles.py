@@ -94,7 +94,7 @@ class GradientOracle(ScoreOracle):
                 share = 1 if weights is None else weights[:, part]
                 lead = ((own - rivals.amax(-1)) * share).sum(0)
                 loss = (own - rivals.logsumexp(-1)) * share if all_rivals else lead
-                gradients += torch.autograd.grad(loss.sum(), inputs)
+                gradients.append(torch.autograd.grad(loss.sum(), inputs)[0])
             margins.append(lead.detach().float())
         return torch.cat(margins), torch.cat(gradients).nan_to_num(0, 0, 0)
 
@@ -130,8 +130,10 @@ class Chunk(Generic[Oracle]):
 
     def correct_by_model(self, images: Tensor) -> Tensor:
         """Whether the target, then each reference model if any, labels the images rightly: [B, 1 + R]."""
-        oracles = [self.target] if self.references is None else [self.target, self.references]
-        return torch.cat([oracle.correct(images) for oracle in oracles]).T
+        answers = [self.target.correct(images)]
+        if self.references is not None:
+            answers.append(self.references.correct(images))
+        return torch.cat(answers).T
 
 
 def as_pixels(images: np.ndarray, device: torch.device | str) -> Tensor:

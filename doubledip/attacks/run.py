@@ -66,7 +66,8 @@ def measure(
     )
     with torch.no_grad():
         found = _algorithm(attack).measure(attack, chunk)
-    return {name: values.cpu().numpy() for name, values in {**found, "queries": oracle.queries}.items()}
+    found["queries"] = oracle.queries
+    return {name: values.cpu().contiguous().numpy() for name, values in found.items()}
 
 
 def score(attack: Attack, measured: Measured, inside: np.ndarray | None) -> np.ndarray:

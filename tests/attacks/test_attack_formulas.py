@@ -6,14 +6,13 @@ import torch
 from scipy.special import expit, softmax
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
+from toy_models import as_model, exact_distances, linear_net, predicted, random_images, run
 
 from doubledip.attacks import augment
 from doubledip.attacks.oracles import as_pixels
 from doubledip.attacks.registry import Augment, Entropy, Gap, Lira, Mentropy, Noise, Oslo, Repeat, Rmia
 from doubledip.attacks.run import score
 from doubledip.errors import InputError
-
-from toy_models import as_model, exact_distances, linear_net, predicted, random_images, run
 
 IMAGES = random_images(20)
 

@@ -7,12 +7,11 @@ from art.attacks.evasion import BasicIterativeMethod, HopSkipJump
 from art.estimators.classification import PyTorchClassifier
 from scipy.stats import spearmanr
 from torch import nn
+from toy_models import SIDE, as_model, exact_distances, linear_net, predicted, random_images, run
 
 from doubledip.attacks.oracles import as_pixels
 from doubledip.attacks.registry import Art, Bim, Hsj
 from doubledip.errors import InputError
-
-from toy_models import SIDE, as_model, exact_distances, linear_net, predicted, random_images, run
 
 IMAGES = random_images(12)
 ART_HSJ = Art(attack="HopSkipJump", max_iter=8)
@@ -49,8 +48,8 @@ def art_classifier(net):
         (Bim(), np.inf, 2, 0.01),
         (Bim(steps=1), np.inf, 2, 0.01),
         (Bim(), np.inf, 5, 0.15),
-        (Hsj(queries=1500), 2, 2, 0.08),
-        (Hsj(queries=1500, sampling="published"), 2, 2, 0.08),
+        (Hsj(queries=1500), 2, 2, 0.03),
+        (Hsj(queries=1500, sampling="published"), 2, 2, 0.03),
         (Art(attack="DeepFool"), 2, 5, 0.01),
         (Art(attack="BasicIterativeMethod", eps=0.1, max_iter=2), np.inf, 2, 0.02),
     ],
@@ -61,7 +60,7 @@ def test_a_linear_model_gets_its_exact_distances(attack, order, classes, excess)
     assert found.min() > 0.999 and found.max() < 1 + excess
 
 
-@pytest.mark.parametrize(("attack", "order", "excess"), [(Bim(), np.inf, 0.1), (Hsj(queries=1500), 2, 0.3)])
+@pytest.mark.parametrize(("attack", "order", "excess"), [(Bim(), np.inf, 0.1), (Hsj(), 2, 0.15)])
 def test_smoothing_does_not_hide_a_linear_boundary(attack, order, excess):
     assert np.median(ratios(attack, order, sigma=0.02)) == pytest.approx(1, abs=excess)
 

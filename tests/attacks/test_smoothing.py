@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import norm
+from toy_models import as_model, linear_net
 
 from doubledip.smoothing import BLOCK_VALUES, DRAWS_HELD, Smoothed
-
-from toy_models import as_model, linear_net
 
 
 def smoothed(model, *, sigma=0.1, samples=16, batch=64, seed=0):

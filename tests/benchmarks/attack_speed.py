@@ -22,7 +22,7 @@ from doubledip.smoothing import Smoothed
 
 
 class Baseline(nn.Module):
-    """`plain` as the libraries need it, with the records that it labels correctly: the others cost us nothing."""
+    """`plain` as the libraries need it, with only the records that it labels correctly."""
 
     def __init__(self, plain, images, labels):
         super().__init__()
@@ -110,7 +110,8 @@ def hsj_row(plain, fast, images, labels, starts, *, max_iter=10, batch=64):
     share = found["queries"].sum() / our_seconds / forward_rate(fast, base.pixels, batch)
 
     def figures(distances):
-        return f"median {np.median(distances):.3f}, rank correlation {spearmanr(distances, white_box).statistic:.2f}"
+        rank = spearmanr(distances, white_box).statistic
+        return f"median {np.median(distances):.3f}, rank correlation {rank:.2f}"
 
     return {
         "work": f"hsj, {len(base.labels)} records",
@@ -153,7 +154,8 @@ def bim_row(plain, fast, images, labels, starts, *, batch=64):
         "against": "ART BIM, 10 steps at each of 9 budgets",
         "baseline_seconds": seconds,
         "our_seconds": our_seconds,
-        "quality": f"median {255 * np.median(found['score']):.3f}/255; theirs {255 * np.median(theirs):.3f}/255; "
+        "quality": f"median {255 * np.median(found['score']):.3f}/255; "
+        f"theirs {255 * np.median(theirs):.3f}/255; "
         f"median ratio {np.median(found['score'] / theirs):.2f}",
     }
 
