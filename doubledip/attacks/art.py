@@ -50,7 +50,8 @@ class _Record(nn.Module):
         if len(changes):
             changes = changes if self.nearest is None else torch.cat([self.nearest[None], changes])
             self.nearest = changes[norm(changes, self.order).argmin()]
-        return answers.exp() if self.attack.access == "scores" else answers
+        wants_probabilities = self.attack.access == "scores" or self.attack.attack == "NewtonFool"
+        return answers.exp() if wants_probabilities else answers
 
 
 def check(attack: Art) -> None:
@@ -86,11 +87,12 @@ def _perturb(record: _Record) -> Tensor | None:
             return None
         start = {"x_adv_init": starts.cpu().numpy()}
         record.nearest = (starts - image)[0]
+    truth = nn.functional.one_hot(chunk.labels[rows], chunk.target.classes).float().cpu().numpy()
     seed = int(torch.randint(2**32, (), generator=chunk.generator, device=image.device))
     with _NUMPY_RANDOM, torch.enable_grad(), suppress(BudgetExceeded):
         np.random.seed(seed)
         algorithm = _build(attack, record, tuple(image.shape[1:]), chunk.target.classes)
-        result = algorithm.generate(image.cpu().numpy(), chunk.labels[rows].cpu().numpy(), **start)
+        result = algorithm.generate(image.cpu().numpy(), truth, **start)
         change = (torch.as_tensor(result).to(image) - image)[0].nan_to_num()
         if record.nearest is None and change.any():
             return change

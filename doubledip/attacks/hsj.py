@@ -36,8 +36,6 @@ SETTLING = 55
 LATE = 1.5
 #: The share of probes that should flip the label. Below a half, the walk stays nearer the record.
 FLIP_RATE = 0.35
-#: Label queries kept for the closing search.
-CLOSING = 6
 
 
 def measure(attack: Hsj, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
@@ -67,7 +65,7 @@ def _try_shortcuts(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subs
     for direction in (sign * unit(shortcut) for shortcut in shortcuts for sign in (1, -1)):
         todo = torch.arange(len(rows), device=rows.device)
         for _ in range(4):
-            todo = todo[chunk.target.can_ask(rows[todo], 2 * CLOSING)]
+            todo = todo[chunk.target.can_ask(rows[todo], 1 + _closing(chunk.target))]
             if not len(todo):
                 break
             moved = (images[todo] + per_image(0.7 * norm(change[todo])) * direction[todo]).clamp(0, 1)
@@ -84,7 +82,7 @@ def _walk(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Sub
     along, radius = unit(change), 0.85 * nearest
     # A shorter probe would move a smoothed model's answer less than its own noise does.
     least_reach = oracle.jitter * math.sqrt(subspace.dimensions)
-    left = oracle.budget - oracle.queries[rows] - CLOSING * oracle.votes
+    left = oracle.budget - oracle.queries[rows] - _closing(oracle) * oracle.votes
     for probed in range(0, int(left.max()) - GROUP + 1, GROUP):
         (todo,) = (left >= probed + GROUP).nonzero(as_tuple=True)
         origin, heading, length = images[todo], along[todo], radius[todo]
@@ -108,3 +106,8 @@ def _walk(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Sub
         chunk, rows, per_image(radius) * along, flips=False, stride=0.06, tolerance=0.002
     )
     return nearest.minimum(norm(change).where(flipped, math.inf))
+
+
+def _closing(oracle: LabelOracle) -> int:
+    """Steps kept for the last search along the line."""
+    return min(6, oracle.budget // 8)

@@ -51,6 +51,7 @@ def art_classifier(net):
         (Hsj(queries=1500), 2, 2, 0.03),
         (Hsj(queries=1500, sampling="published"), 2, 2, 0.03),
         (Art(attack="DeepFool"), 2, 5, 0.01),
+        (Art(attack="NewtonFool", max_iter=3), 2, 2, 0.01),
         (Art(attack="BasicIterativeMethod", eps=0.1, max_iter=2), np.inf, 2, 0.02),
     ],
     ids=str,
