@@ -44,7 +44,7 @@ def bundle(groups: np.ndarray, thumbs: torch.Tensor, labels: np.ndarray) -> np.n
     No join makes a bundle of more than a quarter of its class, or of two records if that is more. Where all
     the images of a class look alike, a teacher would otherwise have to label it without having seen any.
     """
-    pairs = []
+    pairs: list[tuple[float, int, int]] = []
     for start in range(0, len(thumbs), _BLOCK):
         closeness, nearest = (thumbs[start : start + _BLOCK] @ thumbs.T).topk(min(8, len(thumbs)))
         row, rank = (closeness > ALIKE).nonzero().T

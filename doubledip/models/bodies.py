@@ -28,7 +28,7 @@ def _skip_storage(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.P
 
 
 # Unlike the meta device, this leaves real the buffers that no weights file holds.
-register_module_parameter_registration_hook(_skip_storage)
+register_module_parameter_registration_hook(_skip_storage)  # type: ignore[arg-type]
 
 
 def config(name: str) -> timm.models.PretrainedCfg:
@@ -72,7 +72,7 @@ def empty_body(name: str, resolution: int, group_norm: bool = False) -> nn.Modul
     # Some buffers are made on their parameters' device, and so have no values either.
     for module in body.modules():
         if isinstance(module, timm.models.swin_transformer.SwinTransformerBlock):
-            module.attn_mask = module.get_attn_mask()
+            module.register_buffer("attn_mask", module.get_attn_mask(), persistent=False)
     if any(buffer.is_meta for buffer in body.buffers()):
         return random_body(name, resolution, group_norm, seed=0)
     return body
@@ -124,5 +124,6 @@ def _build(name: str, resolution: int, group_norm: bool) -> nn.Module:
         elif group_norm and isinstance(module, _BatchNorm):
             norm = nn.GroupNorm(math.gcd(8, module.num_features), module.num_features)
             # Some of timm's BatchNorms hold their activation.
-            body.set_submodule(path, nn.Sequential(norm, module.act) if hasattr(module, "act") else norm)
+            act = getattr(module, "act", None)
+            body.set_submodule(path, norm if act is None else nn.Sequential(norm, act))
     return body.eval()

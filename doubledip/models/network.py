@@ -5,6 +5,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor, fx, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from doubledip.models.bodies import State, empty_body, preparation, pretrained_body, random_body, width
 from doubledip.models.catalog import Architecture
@@ -45,6 +46,12 @@ class Network:
         model.eval().requires_grad_(False)
         #: The names of the body's parameters that train.
         self.trained = [name for name, _ in model.named_parameters()][architecture.frozen or 0 :]
+        #: The BatchNorms that lie wholly after the cut, which alone may follow their training batches.
+        self.batch_norms = [
+            path
+            for path, module in model.named_modules()
+            if isinstance(module, _BatchNorm) and f"{path}.weight" in self.trained
+        ]
         self._trunk, self._tail = cut(model, set(self.trained), resolution)
 
     @property

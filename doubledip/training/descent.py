@@ -20,12 +20,16 @@ class Pace(NamedTuple):
     weight_decay: float
 
 
-#: Default peak learning rates: of a head alone, and of the head and the body when both train.
-HEAD_ONLY_LR, HEAD_LR, PRETRAINED_LR, SCRATCH_LR = 0.7, 0.1, 0.03, 0.05
-#: The head's default weight decay up to 500 records. It falls as they grow, as a fixed prior's weight does.
+#: A head's default weight decay holds up to this many records, and then falls as a fixed prior's weight does.
+FEW_RECORDS = 500
+HEAD_ALONE = Pace(0.7, 5e-3)
 #: Holding the head back keeps the loss from vanishing before a trained body has learnt its part.
-HEAD_ONLY_DECAY, HEAD_DECAY = 5e-3, 2e-2
-BODY_DECAY = 1e-4
+HEAD_ON_BODY = Pace(0.1, 2e-2)
+BODY = Pace(0.01, 1e-4)
+#: Under BatchNorm, shrinking the weights changes no output and lets them turn faster. The decay is
+#: lowered in runs of more than SHORT_RUN steps, so that a long run forgets no more of its pretraining.
+NORMALISED_BODY = Pace(0.05, 1e-2)
+SHORT_RUN = 310
 
 
 class Descent:
@@ -42,14 +46,19 @@ class Descent:
 
     def paces(self, steps: int) -> tuple[Pace, Pace]:
         """Those of the head and of the body, for epochs of so many steps."""
-        lr, decay = self.recipe.lr, self.recipe.weight_decay
-        prior = HEAD_ONLY_DECAY if self.network.head_only else HEAD_DECAY
-        head_decay = prior * min(1, 500 / (steps * self.batch_size)) if decay is None else decay
-        if self.network.head_only:
-            return Pace(lr or HEAD_ONLY_LR, head_decay), Pace(0, 0)
-        default = SCRATCH_LR if self.network.architecture.frozen is None else PRETRAINED_LR
-        body = Pace(lr or default, BODY_DECAY if decay is None else decay)
-        return Pace(HEAD_LR * body.lr / default, head_decay), body
+        recipe, network = self.recipe, self.network
+        head, body = HEAD_ALONE if network.head_only else HEAD_ON_BODY, BODY
+        head_decay, body_decay = (
+            head.weight_decay * min(1, FEW_RECORDS / (steps * self.batch_size)),
+            body.weight_decay,
+        )
+        if network.batch_norms:
+            body = NORMALISED_BODY
+            body_decay = body.weight_decay * min(1, SHORT_RUN / (steps * recipe.epochs))
+        if recipe.weight_decay is not None:
+            head_decay = body_decay = recipe.weight_decay
+        faster = recipe.lr / (head.lr if network.head_only else body.lr) if recipe.lr else 1
+        return Pace(head.lr * faster, head_decay), Pace(body.lr * faster, body_decay)
 
     def steps(self, records: int) -> int:
         """Steps per epoch. Left-over records are shared among the batches, so that none is tiny."""

@@ -47,7 +47,7 @@ class Learner(nn.Module):
         self.norms = {
             path: module
             for path, module in self.tail.named_modules()
-            if adapt and isinstance(module, _BatchNorm) and f"{path}.weight" in network.trained
+            if adapt and path in network.batch_norms and isinstance(module, _BatchNorm)
         }
         self._own_trained_tensors()
         if adapt and network.head_only:

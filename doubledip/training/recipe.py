@@ -12,7 +12,7 @@ class Recipe(Settings):
     """SGD with momentum, a short warm-up and a cosine decay. What is None follows from what is trained."""
 
     epochs: int = Field(30, ge=1)
-    #: The peak learning rate.
+    #: The body's peak learning rate, which the head's follows; the head's own if nothing else trains.
     lr: float | None = Field(None, gt=0)
     batch_size: int | None = Field(None, ge=2)
     momentum: float = Field(0.9, ge=0, lt=1)

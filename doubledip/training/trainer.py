@@ -50,7 +50,7 @@ class Trainer:
 
     def train(self, tasks: Sequence[Task], descent: Descent | None = None) -> list[Fitted]:
         descent = descent or Descent(self.network, self.recipe)
-        fitted = {}
+        fitted: dict[int, Fitted] = {}
         for members, name in self._teams(tasks, descent):
             team = [tasks[member] for member in members]
             if (kept := self.session.load(name)) is None:
