@@ -40,8 +40,6 @@ def fit(
         tasks.append(Task(rows, targets, int(seed)))
     work = float(subsets.sum()) * defense.passes
     trainer = Trainer(network, images, classes, groups, recipe, session, work)
-    # cuDNN's fastest gradients add in no fixed order, so a resumed run would differ from an undisturbed one.
-    torch.backends.cudnn.deterministic = True
     fitted = import_module(defense.module).train(defense, trainer, tasks)
     session.advance(1.0)
     return fitted
