@@ -74,7 +74,7 @@ def results(sweep: PathLike, *, overrides: Overrides = (), **places: Unpack[Plac
     return _results(Sweep(sweep, overrides, places))
 
 
-def models(sweep: PathLike, *, overrides: Overrides = (), **places: Unpack[Places]) -> DataFrame:
+def model_uris(sweep: PathLike, *, overrides: Overrides = (), **places: Unpack[Places]) -> DataFrame:
     """The URI of each row's model, beside its accuracy and ASR."""
     return _frame(Sweep(sweep, overrides, places).models())
 

@@ -73,7 +73,7 @@ class Sweep:
         cell, data = trial.cell, self.inputs.data(trial.cell)
         return trial.params | {
             "sigma": list(trial.rows),
-            "attacks": [attack.label for attack in cell.attacks],
+            "attacks": [attack.column for attack in cell.attacks],
             "epochs": cell.training.epochs,
             "frozen_layers": trial.target.architecture.frozen,
             "members": cell.size,

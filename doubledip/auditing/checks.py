@@ -16,8 +16,8 @@ ANYWAY = "if that is truly so, add --set checks=false"
 
 
 def refuse_overlap(members: Dataset, nonmembers: Dataset) -> None:
-    digests = [each.catalog.digests.view("V16").ravel() for each in (members, nonmembers)]
-    _, left, right = np.intersect1d(*digests, return_indices=True)
+    first, second = (each.catalog.digests.view("V16").ravel() for each in (members, nonmembers))
+    _, left, right = np.intersect1d(first, second, return_indices=True)
     if len(left):
         pairs = [f"{a} = {b}" for a, b in zip(members.names(left), nonmembers.names(right), strict=True)]
         raise InputError(

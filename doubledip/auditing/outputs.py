@@ -76,7 +76,7 @@ def read_outputs(candidate: Candidate, sample: torch.Tensor, classes: Sequence[s
         "gradients" if candidate.differentiable and _has_gradient(logits, sample[:2]) else "scores"
     )
     return Outputs(
-        logits, access, candidate.card and candidate.card.classes, 2 if single else answer.shape[1]
+        logits, access, candidate.card.classes if candidate.card else None, 2 if single else answer.shape[1]
     )
 
 

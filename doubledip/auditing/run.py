@@ -76,7 +76,7 @@ def run_audit(
             members,
             nonmembers,
             image_size=how.image_size,
-            shape=candidate.card and candidate.card.shape,
+            shape=candidate.card.shape if candidate.card else None,
             # Reference models are trained on halves of everything.
             limit=None if how.recipe else max(how.records, *(attack.records or 0 for attack in how.attacks)),
             cache=Path(scratch, "cache"),

@@ -75,7 +75,7 @@ def read_sets(
 def _open(data: Any, flag: str, image_size: int | None, cache: Path) -> Dataset:
     try:
         if isinstance(data, tuple | list) and len(data) in (2, 3):
-            return from_arrays(*data, image_size=image_size)
+            return from_arrays(data[0], data[1], data[2] if len(data) == 3 else None, image_size)
         if not isinstance(data, str | os.PathLike):
             raise InputError("give a folder, a manifest, an .npz or a tuple (images, labels)")
         source = Source(name=os.fspath(data), path=Path(data).expanduser().absolute(), image_size=image_size)

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ConfigDict, Field, field_validator
 
 from doubledip.sweep.document import Overrides, flatten, nest, parse_overrides, setting_paths, validate
-from doubledip.sweep.spec import Examination, Training
+from doubledip.sweep.spec import DEFAULT_ATTACKS, Attacks, Examination, Training, parse_attacks
 
 
 class ReferenceRecipe(Training):
@@ -19,6 +19,8 @@ class ReferenceRecipe(Training):
 class AuditSettings(Examination):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
+    #: `noise` stands in for `bim` when the model gives no gradients.
+    attacks: Attacks = parse_attacks((*DEFAULT_ATTACKS, "noise"))
     recipe: ReferenceRecipe | None = None
     #: The class of each of the model's outputs, in order.
     classes: tuple[str, ...] | None = None

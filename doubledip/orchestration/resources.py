@@ -102,6 +102,6 @@ def _gpu_share(fit: Fit, batch: int, free_share: float) -> float:
     """The least share that holds the job, or a larger one when there are GPUs to spare."""
     activations = 1000 * fit.architecture.resolution**2 * math.sqrt(fit.facts.macs / 2e9)
     weights = 4 * fit.facts.parameters * (2 + 4 * cost.trained_share(fit))
-    needed = (2**30 + weights + activations * max(batch / 4, fit.recipe.batch_size)) / GPU_BYTES
+    needed = (2**30 + weights + activations * max(batch / 4, fit.recipe.batch_size or 32)) / GPU_BYTES
     holds = min((size for size in GPU_SHARES if size >= needed), default=1.0)
     return max([holds, *(size for size in GPU_SHARES if size <= free_share)])

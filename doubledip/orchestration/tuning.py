@@ -124,9 +124,7 @@ def tune_all(
         warnings.catch_warnings(action="ignore"),
     ):
         tuner = tune.Tuner(
-            tune.with_resources(
-                Worker, lambda job: tune.PlacementGroupFactory([{"CPU": job["cpus"], "GPU": job["gpus"]}])
-            ),
+            Worker,
             tune_config=tune.TuneConfig(
                 search_alg=_Source(schedule, store),
                 num_samples=-1,

@@ -38,6 +38,10 @@ def classify(error: BaseException) -> Ending:
 
 
 class Worker(tune.Trainable):
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpus"]}])
+
     def setup(self, config: dict[str, Any]) -> None:
         self.thread = ThreadPoolExecutor(1)
         self.reset_config(config)

@@ -12,7 +12,7 @@ from doubledip.settings import Settings, parse_method
 from doubledip.training.recipe import Recipe
 
 Sigma = float | Literal["auto"]
-DEFAULT_ATTACKS = ("gap", "noise", "augment", "entropy", "lira")
+DEFAULT_ATTACKS = ("gap", "bim", "oslo", "entropy", "lira")
 
 
 def listed(value: object) -> list[Any]:
@@ -53,7 +53,7 @@ class Resources(Settings):
     checkpoint_seconds: float = Field(20, ge=0)
 
 
-def _attacks(value: object) -> tuple[Attack, ...]:
+def parse_attacks(value: object) -> tuple[Attack, ...]:
     attacks = [a if isinstance(a, Attack) else parse_method(a, ATTACKS) for a in listed(value)]
     for column, count in Counter(attack.column for attack in attacks).items():
         if count > 1:
@@ -61,6 +61,9 @@ def _attacks(value: object) -> tuple[Attack, ...]:
     if not any(attack.name == "gap" for attack in attacks):
         attacks.append(parse_method("gap", ATTACKS))
     return tuple(sorted(attacks, key=lambda attack: attack.name != "gap"))
+
+
+Attacks = Annotated[tuple[SerializeAsAny[Attack], ...], BeforeValidator(parse_attacks)]
 
 
 def takes_shadow_threshold(attack: Attack) -> bool:
@@ -76,9 +79,7 @@ class Examination(Settings):
     """How a trained model is smoothed and attacked."""
 
     smoothing: Smoothing = Smoothing()
-    attacks: Annotated[tuple[SerializeAsAny[Attack], ...], BeforeValidator(_attacks)] = _attacks(
-        DEFAULT_ATTACKS
-    )
+    attacks: Attacks = parse_attacks(DEFAULT_ATTACKS)
     records: int = Field(500, ge=1)
     references: int = Field(8, ge=4, le=256)
     seed: int = Field(0, ge=0)

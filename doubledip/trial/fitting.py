@@ -28,7 +28,7 @@ class Trained:
 
 
 def pack(models: list[Fitted]) -> bytes:
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for number, model in enumerate(models):
         tensors |= {f"{number}/state/{name}": tensor for name, tensor in model.state.items()}
         for kind, values in (("curve", model.curve), ("metrics", model.metrics)):
