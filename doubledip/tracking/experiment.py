@@ -20,7 +20,7 @@ from doubledip.serving.folder import write_folder
 from doubledip.storage.workspace import Workspace
 from doubledip.tracking.entries import CONTENT, ROW, Entry, Run
 
-#: An empty file that follows each weights file, since an upload can be cut short.
+#: A marker that follows each weights file, since an upload can be cut short.
 DONE = ".done"
 
 
@@ -81,10 +81,11 @@ class Experiment:
                 self.client.set_terminated(run.id, "KILLED")
                 self.runs[row] = Run(run.id, None, running=False)
 
-    def show(self, entry: Entry) -> None:
+    def show(self, entry: Entry) -> bool:
+        """Whether there was anything to write."""
         run = self.runs.get(entry.identity)
         if run and run.content == entry.content:
-            return
+            return False
         card = self._upload_model(entry)
         if run and not self._can_become(run, entry):
             self.client.delete_run(run.id)
@@ -120,6 +121,7 @@ class Experiment:
         self.client.set_terminated(run_id, "FAILED" if entry.failure else "FINISHED")
         self.client.set_tag(run_id, CONTENT, entry.content)
         self.runs[entry.identity] = Run(run_id, entry.content, running=False)
+        return True
 
     def attach_report(self, page: str, run_id: str) -> None:
         """The UI shows only runs' artifacts, so it goes with one run, and the experiment links to it."""
@@ -159,7 +161,7 @@ class Experiment:
         name = f"{stem}.safetensors"
         if name not in self.weights:
             with tempfile.TemporaryDirectory() as scratch:
-                for file, payload in ((name, self.store.require(blob)), (name + DONE, b"")):
+                for file, payload in ((name, self.store.require(blob)), (name + DONE, b"done")):
                     Path(scratch, file).write_bytes(payload)
                     self.artifacts.log_artifact(str(Path(scratch, file)), WEIGHTS)
             self.weights.add(name)

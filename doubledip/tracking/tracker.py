@@ -80,4 +80,5 @@ class Tracker:
             # If this fails, it comes again after the others, so that it blocks none of them.
             self._shown.append(trial)
             for entry in entries(State(self.workspace.store, [trial])):
-                self._experiment.show(entry)
+                if self._experiment.show(entry) and self._deadline:
+                    self._deadline = time.monotonic() + PATIENCE_SECONDS

@@ -96,7 +96,7 @@ def test_a_driver_that_is_killed_or_stopped_leaves_nothing_and_resumes(calm, tmp
             (os.killpg if number == signal.SIGINT else os.kill)(run.process.pid, number)
             assert run.wait() == (-number if number == signal.SIGKILL else 130)
             # After SIGKILL, two idle agents of Ray's take a while to notice.
-            wait_for(lambda: not (workers(run) if number == signal.SIGKILL else run.family()), 30)
+            wait_for(lambda n=number: not (workers(run) if n == signal.SIGKILL else run.family()), 30)
             assert "Traceback" not in run.log.read_text()
         before = stages(home) | before
     assert "RUNNING" not in {each.info.status for each in runs(home)}

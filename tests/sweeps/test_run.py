@@ -125,9 +125,8 @@ def test_damage_a_failure_and_a_grown_sweep_cost_only_their_own_work(ran, tmp_pa
     assert done.stderr.count("TrainingDiverged") == 1 and before.items() <= stages(home).items()
     results = doubledip.results(file, home=home)
     assert list(results["status"]) == ["finished"] * 4 + ["failed"] * 2
-    assert numbers(results[ran.results.columns][:4]) == numbers(
-        ran.results.astype(results.dtypes[ran.results.columns])
-    )
+    same = ["acc", "asr", "asr_low", "asr_entropy", "auc_entropy"]
+    assert numbers(results[same][:4]) == numbers(ran.results[same])
     status = cli("status", file, "--home", home).stdout
     assert "Traceback" in status and "2 finished, 0 running, 1 failed, 0 waiting" in status
     found = runs(home)

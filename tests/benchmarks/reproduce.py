@@ -1,0 +1,89 @@
+"""Run the sweep `reproduction` and write docs/reproduction.md from its results.
+
+python tests/benchmarks/reproduce.py FOLDER_WITH_cifar10.npz_AND_gtsrb.npz
+"""
+
+import sys
+from pathlib import Path
+
+from pages import interval, table, write_page
+
+import doubledip
+from doubledip.api.sweep import Sweep
+from doubledip.reporting.paper import SWIN_TL2, paper_figures
+
+ATTACKS = ("gap", "bim", "hsj", "entropy")
+
+
+def setting(row):
+    frozen = row.frozen_count
+    name = "NTL" if frozen is None else "Swin-T TL-2" if frozen == SWIN_TL2 else f"TL-{frozen}"
+    return f"{row.params['dataset']} {name}"
+
+
+def beside_paper(row):
+    paper = paper_figures(row)
+
+    def cell(metric):
+        ours = (
+            interval(row.metrics, metric)
+            if metric in ("asr_bim", "asr_hsj")
+            else f"{row.metrics[metric]:.1f}"
+        )
+        return f"{ours} / {paper[metric]}" if metric in paper else ours
+
+    line = {"Setting": setting(row), "px": row.params["resolution"], "Epochs": row.params["training.epochs"]}
+    return line | {"Accuracy": cell("acc")} | {attack: cell(f"asr_{attack}") for attack in ATTACKS}
+
+
+def shortfalls(row):
+    """Where accuracy is over 2 points, or the best label-only ASR over 4 points, below the paper's."""
+    paper, name = paper_figures(row), f"{setting(row)}, {row.params['threshold']}"
+    if (short := paper["acc"].low - row.metrics["acc"]) > 2:
+        yield f"- {name}: accuracy is {short:.1f} points lower."
+    if (short := max(paper["asr_bim"].low, paper["asr_hsj"].low) - row.metrics["asr"]) > 4:
+        yield f"- {name}: ASR is {short:.1f} points lower."
+
+
+def reaches_50(curve, attack):
+    near = [row for row in curve if row.metrics[f"asr_{attack}_low"] <= 50]
+    lowest = min(curve, key=lambda row: row.metrics[f"asr_{attack}"])
+    found = (
+        f"lowest at sigma {lowest.params['sigma']:g}, {interval(lowest.metrics, f'asr_{attack}')}, "
+        f"with accuracy {lowest.metrics['acc']:.1f}"
+    )
+    if not near:
+        return f"- `{attack}`: **no**; {found}."
+    sigmas = ", ".join(f"{row.params['sigma']:g}" for row in near)
+    records = int(lowest.metrics[f"records_{attack}"])
+    return f"- `{attack}`: {found}. On {records} records, 50 cannot be ruled out at sigma {sigmas}."
+
+
+def main(data):
+    places = {f"datasets.{name}": Path(data, f"{name}.npz") for name in ("cifar10", "gtsrb")}
+    if set(doubledip.run("reproduction", overrides=places)["status"]) != {"finished"}:
+        sys.exit("some trials failed; see `doubledip status reproduction`")
+    rows = Sweep("reproduction", places, {}).rows()
+    stage1 = sorted((row for row in rows if row.params["sigma"] == 0), key=lambda row: row.params["dataset"])
+    direct, shadow = (
+        [row for row in stage1 if row.params["threshold"] == way] for way in ("direct", "shadow")
+    )
+    curve = [row for row in rows if setting(row) == "cifar10 TL-50" and row.params["threshold"] == "direct"]
+    write_page(
+        "reproduction.md",
+        direct=table(map(beside_paper, direct)),
+        shadow=table(map(beside_paper, shadow)),
+        shortfalls="\n".join(
+            line for row in stage1 if row.frozen_count is not None for line in shortfalls(row)
+        ),
+        curve=table(
+            {"sigma": f"{row.params['sigma']:g}", "Accuracy": f"{row.metrics['acc']:.1f}"}
+            | {attack: interval(row.metrics, f"asr_{attack}") for attack in ATTACKS}
+            for row in curve
+        ),
+        verdicts="\n".join(reaches_50(curve[1:], attack) for attack in ATTACKS),
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
