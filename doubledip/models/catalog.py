@@ -3,8 +3,6 @@
 import re
 from functools import cache
 
-import numpy as np
-
 from doubledip.errors import InputError, suggest
 from doubledip.settings import Settings
 
@@ -26,8 +24,9 @@ class Facts(Settings):
 
     def trained_share(self, frozen: int | None) -> float:
         """About what share of a forward pass comes after the cut."""
-        cuts = np.linspace(0, self.layers - HEAD_LAYERS, len(self.tail_share))
-        return float(np.interp(frozen or 0, cuts, self.tail_share))
+        cut, between = divmod((frozen or 0) * (len(self.tail_share) - 1) / (self.layers - HEAD_LAYERS), 1)
+        shares = self.tail_share[int(cut) : int(cut) + 2]
+        return (1 - between) * shares[0] + between * shares[-1]
 
 
 class Architecture(Settings):

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import ray
 from ray._private import ray_constants
 from ray._private.state import state as ray_state
+from ray._raylet import GcsClient
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from doubledip.environment import variables
@@ -79,9 +80,8 @@ def _join(address: str) -> None:
             f"--address: `run` takes the head's HOST:6379, or auto; for {address} use `doubledip submit`"
         )
     try:
-        if address != "auto":  # Ray itself would retry for minutes.
-            head = urlsplit(f"//{address}")
-            socket.create_connection((head.hostname, head.port or 6379), timeout=10).close()
+        if address != "auto":
+            address = _reach(address)
         ray.init(address=address, **QUIET)
     except ray.exceptions.AuthenticationError:
         raise InputError(
@@ -90,6 +90,19 @@ def _join(address: str) -> None:
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"--address: no Ray cluster answers at {address}: {cause}; check the head") from None
+
+
+def _reach(address: str) -> str:
+    """Ray itself would retry a silent head for minutes, and abort on a machine outside the cluster."""
+    head = urlsplit(f"//{address}")
+    address = address if head.port else f"{address}:6379"
+    socket.create_connection((head.hostname, head.port or 6379), timeout=10).close()
+    nodes = GcsClient(address=address).get_all_node_info().values()
+    if not any(os.access(node.raylet_socket_name, os.F_OK) for node in nodes):
+        raise InputError(
+            f"--address: this machine is not a node of {address}; run there, or use `doubledip submit`"
+        )
+    return address
 
 
 def _survey(*, private: bool) -> Cluster:

@@ -3,6 +3,7 @@
 from doubledip.data import partition
 from doubledip.errors import InputError
 from doubledip.keys import seed_of
+from doubledip.models.catalog import BUILT_IN
 from doubledip.planning.inputs import Inputs
 from doubledip.storage.store import Store
 from doubledip.trial.spec import Trial
@@ -32,9 +33,13 @@ def stage(inputs: Inputs, trials: list[Trial], unfinished: list[Trial]) -> None:
 
 def _check(inputs: Inputs, trials: list[Trial]) -> None:
     """The checks that need torch or ART, which `plan` leaves out to stay quick."""
-    from doubledip.models.weights import check_resolution
+    # The built-in backbones work at any resolution above their least, which `plan` checks.
+    others = {(t.cell.backbone, t.cell.resolution) for t in trials if t.cell.backbone not in BUILT_IN}
+    for backbone, resolution in others:
+        if resolution is None:
+            continue
+        from doubledip.models.weights import check_resolution
 
-    for backbone, resolution in {(t.cell.backbone, t.cell.resolution) for t in trials if t.cell.resolution}:
         try:
             check_resolution(backbone, resolution)
         except InputError as error:

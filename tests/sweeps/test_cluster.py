@@ -106,12 +106,17 @@ def cluster(tmp_path_factory):
             Launched([*hosts.on("servers"), *weed], folder / "s3.log", env=environment, cwd=folder)
         )
         mlflow = stack.enter_context(mlflow_server(folder / "mlflow", 5000, SERVERS, hosts.on("servers")))
-        node("head", "head.sh", "--num-cpus=0")
+        (head,) = node("head", "head.sh", "--num-cpus=0").process.children()
         s3.until(lambda: python(BUCKET))
         mlflow.until(lambda: "Application startup complete" in mlflow.log.read_text())
         yield SimpleNamespace(
             node=node,
             desk={"prefix": hosts.on("desk"), "env": environment},
+            head={
+                "prefix": ["nsenter", "--all", f"--target={head.pid}"],
+                "env": environment
+                | {"DOUBLEDIP_HOME": f"{scratch}/home", "TMPDIR": scratch, "RAY_TMPDIR": scratch},
+            },
             objects=lambda: json.loads(python(LIST)),
             database=f"sqlite:///{folder}/mlflow/server.db",
         )
@@ -177,3 +182,14 @@ def test_trials_are_packed_onto_gpus_and_see_only_their_own(cluster, inputs, tmp
         cli("submit", file, *JOBS, *PLACES, **here)
     devices = Counter(run.data.tags["doubledip.gpus"] for run in runs(cluster.database, "packed"))
     assert devices == {"0": 2, "1": 2}
+
+
+@pytest.mark.cluster
+def test_run_on_a_cluster_needs_its_token_a_node_and_a_shared_store(cluster, tmp_path):
+    tiny = ["backbone=timm/test_resnet", "frozen=scratch", "defense=none", "size=8", "training.epochs=1"]
+    run = ["run", "quickstart", "--address", f"{HEAD}:6379", *(f"--set={setting}" for setting in tiny)]
+    stranger = cluster.head | {"env": cluster.head["env"] | {"RAY_AUTH_TOKEN": "0" * 64}}
+    with cluster.node("second", "worker.sh", "--num-cpus=1"):
+        assert "RAY_AUTH_TOKEN" in cli(*run, status=2, **stranger).stderr
+        assert "doubledip submit" in cli(*run, status=2, cwd=tmp_path, **cluster.desk).stderr
+        assert f"node {ADDRESSES['second']} cannot use" in cli(*run, status=2, **cluster.head).stderr

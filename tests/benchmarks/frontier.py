@@ -1,0 +1,92 @@
+"""Run what two cores can of the sweep `frontier`, and write docs/frontier.md and its plot.
+
+python tests/benchmarks/frontier.py FOLDER_WITH_cifar10.npz_AND_gtsrb.npz
+"""
+
+import sys
+from pathlib import Path
+
+from pages import DOCS, interval, table, write_page
+
+import doubledip
+from doubledip.api.sweep import Sweep
+from doubledip.reporting.drawing import report_style
+from doubledip.reporting.plots import plane
+from doubledip.reporting.pooling import pool
+
+SMALL = {
+    "resolution": 128,
+    "smoothing.samples": 2,
+    "attacks": [
+        {"bim": {"records": 16}},
+        {"hsj": {"queries": 100, "records": 8}},
+        {"noise": {"copies": 4, "records": 40}},
+        {"repeat": {"queries": 8, "records": 40}},
+        {"calibrated": {"copies": 4, "records": 40}},
+        {"augment": {"records": 40}},
+        {"oslo": {"records": 40}},
+        *("entropy", "mentropy", "lira", "rmia"),
+    ],
+}
+ALONE = {"defense": "crossfit", "smoothing.sigma": 0}
+PARTS = {
+    "rivals": SMALL | {"dataset": "cifar10", "seed": 0},
+    "seeds": SMALL | ALONE,
+    "canaries": SMALL
+    | ALONE
+    | {"dataset": "cifar10", "seed": 0, "canaries": 50, "defense": ["none", "crossfit", "dp"]}
+    | {"attacks": [{"oslo": {"records": 1}}, "entropy", "lira"]},
+}
+SHOWN = ("gap", "bim", "hsj", "noise", "augment", "calibrated", "oslo", "entropy", "lira", "rmia")
+
+
+def rows_of(part, data):
+    settings = PARTS[part] | {f"datasets.{name}": Path(data, f"{name}.npz") for name in ("cifar10", "gtsrb")}
+    if set(doubledip.run("frontier", overrides=settings)["status"]) != {"finished"}:
+        sys.exit("some trials failed; see `doubledip status frontier`")
+    return Sweep("frontier", settings, {}).rows()
+
+
+def name(row):
+    return f"Stage 2, sigma {row.params['sigma']:g}" if row.params["sigma"] else row.params["defense"]
+
+
+def main(data):
+    rivals, seeds, canaries = (rows_of(part, data) for part in PARTS)
+    with report_style():
+        plane(pool(rivals), None, 55).savefig(DOCS / "frontier.png", dpi=110)
+    means = {
+        setting.params["dataset"]: {m: setting.mean(m) for m in ("acc", *(f"asr_{a}" for a in SHOWN))}
+        for setting in pool(seeds)
+    }
+    write_page(
+        "frontier.md",
+        rivals=table(
+            {"Defense": name(row), "Accuracy": f"{row.metrics['acc']:.1f}"}
+            | {attack: f"{row.metrics[f'asr_{attack}']:.1f}" for attack in SHOWN}
+            | {"lira TPR at 1%": f"{row.metrics['tpr_at_1pct_fpr_lira']:.1f}"}
+            | {"ε at least": f"{row.metrics['epsilon_lower']:.1f}"}
+            for row in rivals
+        ),
+        seeds=table(
+            {"": metric.removeprefix("asr_")}
+            | {
+                dataset: f"{each[metric].value:.1f} {each[metric].interval}"
+                for dataset, each in means.items()
+            }
+            for metric in means["cifar10"]
+        ),
+        canaries=table(
+            {
+                "Defense": name(row),
+                "Label-only ASR": interval(row.metrics, "asr_canaries"),
+                "ASR of any attack": interval(row.metrics, "asr_any_canaries"),
+                "ε at least": f"{row.metrics['epsilon_lower_canaries']:.1f}",
+            }
+            for row in canaries
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
