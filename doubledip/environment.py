@@ -1,8 +1,11 @@
-"""Process-wide settings that Ray and MLflow read from the environment."""
+"""Process-wide state that Ray and MLflow depend on: environment variables and signal handlers."""
 
 import contextlib
 import os
+import signal
+import threading
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 
 def opt_out() -> None:
@@ -30,3 +33,19 @@ def variables(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextlib.contextmanager
+def handling(handlers: Mapping[signal.Signals, Any]) -> Iterator[None]:
+    """Only the main thread gets signals, so elsewhere this does nothing."""
+    main = threading.current_thread() is threading.main_thread()
+    before = {
+        number: signal.signal(number, handler or signal.SIG_DFL)
+        for number, handler in handlers.items()
+        if main
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import signal
 import socket
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +15,7 @@ from ray._private.state import state as ray_state
 from ray._raylet import GcsClient
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from doubledip.environment import variables
+from doubledip.environment import handling, variables
 from doubledip.errors import InputError
 from doubledip.orchestration.resources import Cluster, Node
 from doubledip.storage.store import Store
@@ -42,11 +43,12 @@ def connect(address: str | None) -> Iterator[Cluster]:
         return
     with contextlib.ExitStack() as stack:
         stack.callback(ray.shutdown)
-        if address is None:
-            stack.enter_context(_loopback_only())
-            _start()
-        else:
-            _join(address)
+        with handling({signal.SIGTERM: signal.getsignal(signal.SIGTERM)}):  # Ray installs its own.
+            if address is None:
+                stack.enter_context(_loopback_only())
+                _start()
+            else:
+                _join(address)
         yield _survey(private=address is None)
 
 

@@ -64,7 +64,7 @@ class Share:
 
 def inference_batch(forward_seconds: float, *, gpu: bool) -> int:
     """On a CPU, enough to reuse the weights while activations stay near the cache."""
-    fitting = (12 if gpu else 0.5) / forward_seconds
+    fitting = (8 if gpu else 0.35) / forward_seconds
     return 2 ** int(math.log2(min(max(fitting, 4), 1024 if gpu else 64)))
 
 

@@ -59,7 +59,7 @@ class Submitter:
         command = ["python", "-m", "doubledip", "run", STORED + name, "--address", "auto", *places]
         # A head that was started behind a closed proxy passes that on to its jobs.
         direct = f'no_proxy="$no_proxy",{shlex.quote(urlsplit(workspace.tracking_uri).hostname or "")}'
-        entrypoint = f"{direct} {shlex.join(command)}"
+        entrypoint = f'{direct} {shlex.join(command)} --home "$(mktemp -d)"'
         return self.client.submit_job(entrypoint=entrypoint, submission_id=job, metadata={"sweep": name})
 
     def follow(self, job: str) -> int:

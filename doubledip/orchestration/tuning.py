@@ -1,6 +1,5 @@
 """Ray Tune, fed from the schedule."""
 
-import contextlib
 import logging
 import os
 import pickle
@@ -8,7 +7,7 @@ import signal
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +16,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from doubledip.environment import variables
+from doubledip.environment import handling, variables
 from doubledip.orchestration.schedule import Ending, Schedule
 from doubledip.orchestration.worker import Ticket, Worker
 from doubledip.planning.state import Failure
@@ -91,19 +90,6 @@ class _Listener(_Unsaved, tune.Callback):
             self.schedule.end(trial.trial_id, ending, Failure(cause, str(error)))
 
 
-@contextlib.contextmanager
-def _stop_on_signals(stop: threading.Event) -> Iterator[None]:
-    """Ctrl-C and SIGTERM end the loop between two of its steps."""
-    main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 def tune_all(
     schedule: Schedule, store: str, *, note: Callable[[str], None], tick: Callable[[], None]
 ) -> None:
@@ -138,5 +124,6 @@ def tune_all(
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )
-        with _stop_on_signals(listener.stop):
+        # Ctrl-C and SIGTERM end the loop between two of its steps.
+        with handling(dict.fromkeys((signal.SIGINT, signal.SIGTERM), lambda *_: listener.stop.set())):
             tuner.fit()

@@ -1,7 +1,7 @@
 """Settings as typed: YAML, `--set` overrides, and errors that point back into them."""
 
+import json
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -33,7 +33,7 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
 
 def parse_overrides(overrides: Overrides) -> Flat:
     if isinstance(overrides, Mapping):
-        return {name: str(value) if isinstance(value, Path) else value for name, value in overrides.items()}
+        return json.loads(json.dumps(dict(overrides), default=_as_typed))
     parsed = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
         name, equals, text = override.partition("=")
@@ -46,6 +46,17 @@ def parse_overrides(overrides: Overrides) -> Flat:
             value = parse_yaml(f"[{text}]", f"--set {name}")
         parsed[name] = value
     return parsed
+
+
+def _as_typed(value: Any) -> object:
+    """What a user would have typed for a range, a NumPy value or a path."""
+    return (
+        list(value)
+        if isinstance(value, range)
+        else value.tolist()
+        if hasattr(value, "tolist")
+        else str(value)
+    )
 
 
 def setting_paths(model: type[BaseModel]) -> list[str]:

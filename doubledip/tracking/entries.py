@@ -11,8 +11,8 @@ from doubledip.reporting.rows import Row
 from doubledip.sweep.spec import Sigma
 from doubledip.trial.spec import Trial
 
-#: Tags: which row a run is, and which version of that row it shows in full.
-ROW, CONTENT = "doubledip.row", "doubledip.content"
+#: Tags: which row a run is, which version of that row it shows in full, and which weights that measured.
+ROW, CONTENT, MODEL = "doubledip.row", "doubledip.content", "doubledip.model"
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ class Entry:
     def content(self) -> str:
         outcome = (self.trial.rows[self.sigma], self.result["model"]) if self.result else self.failure
         return key(self.row.params, outcome)
+
+    @property
+    def model(self) -> str:
+        return self.result["model"] if self.result else "none"
 
     @property
     def params(self) -> dict[str, str]:

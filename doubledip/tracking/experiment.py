@@ -18,7 +18,7 @@ from doubledip.reporting.distributions import distributions_page
 from doubledip.serving.card import WEIGHTS, Card
 from doubledip.serving.folder import write_folder
 from doubledip.storage.workspace import Workspace
-from doubledip.tracking.entries import CONTENT, ROW, Entry, Run
+from doubledip.tracking.entries import CONTENT, MODEL, ROW, Entry, Run
 
 #: A marker that follows each weights file, since an upload can be cut short.
 DONE = ".done"
@@ -98,11 +98,12 @@ class Experiment:
         )
         now, result = int(time.time() * 1000), entry.result or {}
         metrics = [Metric(name, value, now, 0) for name, value in entry.row.metrics.items()]
-        for name, curve in result.get("curve", {}).items():
+        for name, curve in ({} if run and run.content else result.get("curve", {})).items():
             metrics += [Metric(name, value, now, epoch + 1) for epoch, value in enumerate(curve)]
         tags = {f"doubledip.{name}": str(value) for name, value in result.get("placement", {}).items()}
         tags |= {
             "status": entry.row.status,
+            MODEL: entry.model,
             "doubledip.attacks": ", ".join(attack.label for attack in entry.trial.cell.attacks),
             "doubledip.records": str(entry.trial.cell.records),
         }
@@ -134,7 +135,9 @@ class Experiment:
         data = self.client.get_run(run.id).data
         wanted = {*entry.row.metrics, *(entry.result or {}).get("curve", ())}
         same_params = all(entry.params.get(name, value) == value for name, value in data.params.items())
-        return same_params and data.metrics.keys() <= wanted and data.tags.get("status") != "failed"
+        return (
+            same_params and data.metrics.keys() <= wanted and data.tags.get(MODEL, entry.model) == entry.model
+        )
 
     def _upload_model(self, entry: Entry) -> Card | None:
         if not entry.result:

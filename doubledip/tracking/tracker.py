@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from doubledip.planning.state import State
 from doubledip.storage.workspace import Workspace
@@ -27,10 +28,10 @@ class Tracker:
         self._abandoned = False
         self._wake = threading.Event()
         self._experiment: Experiment | None = None
-        self._thread = threading.Thread(target=self._loop, daemon=True)
+        self._over = threading.Event()
 
     def __enter__(self) -> "Tracker":
-        self._thread.start()
+        threading.Thread(target=self._loop, daemon=True).start()
         return self
 
     def add(self, trials: list[Trial]) -> None:
@@ -42,10 +43,17 @@ class Tracker:
         self._abandoned = interruption is not None
         self._deadline = time.monotonic() + PATIENCE_SECONDS
         self._wake.set()
-        self._thread.join(PATIENCE_SECONDS if self._abandoned else None)
+        try:
+            if not self._abandoned:
+                self._over.wait()
+        finally:
+            self._abandoned = True
+            self._over.wait(PATIENCE_SECONDS)
 
     def _loop(self) -> None:
-        with impatient():
+        with ExitStack() as stack:
+            stack.callback(self._over.set)
+            stack.enter_context(impatient())
             while not self._abandoned:
                 closing = self._deadline
                 self._wake.clear()

@@ -9,10 +9,10 @@ from doubledip.sweep.spec import Examination, Sigma, takes_shadow_threshold
 from doubledip.trial.spec import Fit, Trial
 
 #: Multiply-accumulates a second, and the fixed cost of touching each weight, on one AVX2 core.
-MACS_PER_SECOND = 30e9
-SECONDS_PER_WEIGHT = 1e-10
+MACS_PER_SECOND = 42e9
+SECONDS_PER_WEIGHT = 2e-11
 #: A training step costs this many forward passes of the trained part.
-STEP = 4.0
+STEP = 5.0
 #: How many cores a GPU is taken to be worth.
 GPU_CORES = 200
 #: Building the network, scoring and storing.
@@ -33,7 +33,7 @@ def trained_share(fit: Fit) -> float:
 def fit_seconds(fit: Fit) -> float:
     forward, share = forward_seconds(fit), trained_share(fit)
     models = max(1, len(fit.references)) * fit.defense.passes
-    step = STEP * share * (forward + 6 * fit.facts.parameters * SECONDS_PER_WEIGHT) + 2e-6
+    step = STEP * share * (forward + 30 * fit.facts.parameters * SECONDS_PER_WEIGHT) + 2e-6
     return OVERHEAD_SECONDS + fit.size * (forward * (1 - share) + models * fit.recipe.epochs * step)
 
 

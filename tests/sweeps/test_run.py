@@ -28,6 +28,9 @@ from harness import (
 
 import doubledip
 
+# isort: split
+from mlflow import MlflowClient  # After doubledip, which turns its telemetry off.
+
 LOAD = """
 import json, sys, mlflow, numpy as np
 mlflow.set_tracking_uri(sys.argv[1])
@@ -56,8 +59,6 @@ def test_a_run_ends_with_a_table_and_no_library_noise(ran):
 
 
 def test_mlflow_has_one_run_per_row_and_each_models_weights_once(ran):
-    from mlflow import MlflowClient
-
     assert_tracked(found := runs(ran.home), ran.results)
     client = MlflowClient(f"sqlite:///{ran.home}/mlflow.db")
     assert len(client.get_metric_history(found[0].info.run_id, "train_loss")) == 10
@@ -131,5 +132,7 @@ def test_damage_a_failure_and_a_grown_sweep_cost_only_their_own_work(ran, tmp_pa
     assert "Traceback" in status and "2 finished, 0 running, 1 failed, 0 waiting" in status
     found = runs(home)
     assert {run.info.run_id for run in found if "asr_mentropy" in run.data.metrics} == earlier_runs
+    history = MlflowClient(f"sqlite:///{home}/mlflow.db").get_metric_history(min(earlier_runs), "train_loss")
+    assert len(history) == 10
     assert sorted(run.info.status for run in found) == ["FAILED"] * 2 + ["FINISHED"] * 4
     assert all("TrainingDiverged" in f.read_text() for f in [*home.rglob("traceback.txt")] or [file])

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from harness import cli
 
@@ -108,6 +109,13 @@ def test_set_wins_over_the_file_and_its_grid(opened):
     )
     lines = [(line["seed"], line["epochs"], line["attacks"]) for line in sweep.plan()]
     assert lines == [(0, 2, ["gap", "bim", "hsj"]), (1, 2, ["gap", "bim", "hsj"])]
+
+
+def test_python_overrides_may_be_ranges_and_arrays(tmp_path):
+    plan = doubledip.plan(
+        "quickstart", home=tmp_path, overrides={"seed": range(2), "size": np.array([50, 60])}
+    )
+    assert set(zip(plan["seed"], plan["size"], strict=True)) == {(0, 50), (0, 60), (1, 50), (1, 60)}
 
 
 def test_the_split_does_not_move_with_the_model_or_the_attacks(opened):
