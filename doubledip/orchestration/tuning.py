@@ -1,5 +1,6 @@
 """Ray Tune, fed from the schedule."""
 
+import contextlib
 import logging
 import os
 import pickle
@@ -7,12 +8,15 @@ import signal
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-import ray
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
@@ -82,12 +86,26 @@ class _Listener(_Unsaved, tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         if trial.trial_id in self.schedule.started:
-            error = trial.get_pickled_error() or trial.get_error()
-            if isinstance(error, ray.exceptions.OutOfMemoryError):
+            error = Path(trial.error_file).read_text() if trial.error_file else ""
+            if "low on memory" in error:
                 ending, cause = Ending.OUT_OF_MEMORY, "its node ran out of memory"
             else:
                 ending, cause = Ending.LOST, "its worker or node was lost"
-            self.schedule.end(trial.trial_id, ending, Failure(cause, str(error)))
+            self.schedule.end(trial.trial_id, ending, Failure(cause, error))
+
+
+@contextlib.contextmanager
+def _every_loss_is_the_trials() -> Iterator[None]:
+    """Tune gives up the whole sweep on an error that it does not expect, such as an out-of-memory kill."""
+    unpatched = RayActorManager._actor_task_failed
+
+    def failed(self: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
+        if not isinstance(exception, RayActorError | RayTaskError):
+            exception = RayActorError(error_msg=str(exception))
+        unpatched(self, tracked_actor_task, exception)
+
+    with patch.object(RayActorManager, "_actor_task_failed", failed):
+        yield
 
 
 def tune_all(
@@ -125,5 +143,8 @@ def tune_all(
             ),
         )
         # Ctrl-C and SIGTERM end the loop between two of its steps.
-        with handling(dict.fromkeys((signal.SIGINT, signal.SIGTERM), lambda *_: listener.stop.set())):
+        with (
+            handling(dict.fromkeys((signal.SIGINT, signal.SIGTERM), lambda *_: listener.stop.set())),
+            _every_loss_is_the_trials(),
+        ):
             tuner.fit()

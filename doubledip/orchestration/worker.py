@@ -1,6 +1,7 @@
 """The Tune trainable: it runs one job beside its own loop, and reports on it every second."""
 
 import errno
+import gc
 import pickle
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -17,6 +18,8 @@ from doubledip.storage.store import Store
 
 if TYPE_CHECKING:
     from doubledip.trial.context import Context
+
+LARGE_PARAMETERS = 10**6
 
 
 @dataclass(frozen=True)
@@ -95,5 +98,8 @@ class Worker(tune.Trainable):
             for trial in job.trials:
                 run_trial(self.context, trial)
         finally:
+            # Traced networks refer to themselves, and the next job must not start beside their weights.
+            if job.fit.facts.parameters > LARGE_PARAMETERS:
+                gc.collect()
             if cuda:
                 torch.cuda.empty_cache()

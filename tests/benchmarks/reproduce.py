@@ -13,6 +13,8 @@ from doubledip.api.sweep import Sweep
 from doubledip.reporting.paper import SWIN_TL2, paper_figures
 
 ATTACKS = ("gap", "bim", "hsj", "entropy")
+AT_224 = {"backbone": "resnet18", "dataset": "gtsrb", "frozen": [40, 50, 60], "resolution": 224}
+AT_224 |= {"training.epochs": 15, "threshold": "direct", "smoothing.sigma": 0, "attacks": "gap"}
 
 
 def setting(row):
@@ -59,11 +61,15 @@ def reaches_50(curve, attack):
     return f"- `{attack}`: {found}. On {records} records, 50 cannot be ruled out at sigma {sigmas}."
 
 
-def main(data):
-    places = {f"datasets.{name}": Path(data, f"{name}.npz") for name in ("cifar10", "gtsrb")}
-    if set(doubledip.run("reproduction", overrides=places)["status"]) != {"finished"}:
+def rows_of(data, settings):
+    settings = settings | {f"datasets.{name}": Path(data, f"{name}.npz") for name in ("cifar10", "gtsrb")}
+    if set(doubledip.run("reproduction", overrides=settings)["status"]) != {"finished"}:
         sys.exit("some trials failed; see `doubledip status reproduction`")
-    rows = Sweep("reproduction", places, {}).rows()
+    return Sweep("reproduction", settings, {}).rows()
+
+
+def main(data):
+    rows, large = rows_of(data, {}), rows_of(data, AT_224)
     stage1 = sorted((row for row in rows if row.params["sigma"] == 0), key=lambda row: row.params["dataset"])
     direct, shadow = (
         [row for row in stage1 if row.params["threshold"] == way] for way in ("direct", "shadow")
@@ -75,6 +81,11 @@ def main(data):
         shadow=table(map(beside_paper, shadow)),
         shortfalls="\n".join(
             line for row in stage1 if row.frozen_count is not None for line in shortfalls(row)
+        ),
+        large=table(
+            {"Setting": setting(row), "Accuracy": f"{row.metrics['acc']:.1f} / {paper_figures(row)['acc']}"}
+            | {"gap": f"{row.metrics['asr_gap']:.1f}"}
+            for row in large
         ),
         curve=table(
             {"sigma": f"{row.params['sigma']:g}", "Accuracy": f"{row.metrics['acc']:.1f}"}

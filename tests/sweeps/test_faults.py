@@ -179,6 +179,15 @@ def test_a_full_disk_fails_trials_by_name_and_resume_completes_them(calm, tmp_pa
         subprocess.run(["umount", "--lazy", store], check=True)
 
 
+def test_a_node_out_of_memory_is_retried_with_smaller_batches_and_then_named(inputs, tmp_path):
+    file = write_sweep(tmp_path, inputs, resources={"batch": 16})
+    # Ray's own monitor kills every worker, as it would on a node that is full.
+    full = os.environ | {"RAY_memory_usage_threshold": "0.001", "RAY_min_memory_free_bytes": "-1"}
+    log = cli("run", file, "--home", tmp_path, status=1, env=full).stderr
+    assert "batches of 4" in log and "batches of 1" in log and "Traceback" not in log
+    assert list(doubledip.status(file, home=tmp_path)["cause"]) == ["its node ran out of memory"]
+
+
 def test_two_sweeps_start_at_once_in_one_new_workspace(inputs, tmp_path):
     home = tmp_path / "home"
     files = [write_sweep(tmp_path, inputs, name, {"seed": seed}) for seed, name in enumerate("ab")]
