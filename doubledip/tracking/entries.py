@@ -44,6 +44,15 @@ class Entry:
         return key(self.row.params, outcome)
 
     @property
+    def name(self) -> str:
+        """The UI shows about twenty characters, so what usually differs comes first."""
+        cell = self.trial.cell
+        start = "NTL" if self.trial.target.architecture.frozen is None else f"TL-{cell.frozen}"
+        defense = "" if cell.defense.name == "none" else f" {cell.defense.label}"
+        rest = f"{cell.backbone} {cell.dataset} size={cell.size} seed={cell.seed}"
+        return f"{start} σ={self.sigma}{defense} {rest}"
+
+    @property
     def model(self) -> str:
         return self.result["model"] if self.result else "none"
 

@@ -90,11 +90,10 @@ class Experiment:
         if run and not self._can_become(run, entry):
             self.client.delete_run(run.id)
             run = None
-        name = f"{entry.trial.label} sigma={entry.sigma}"
         run_id = (
             run.id
             if run
-            else self.client.create_run(self.id, tags={ROW: entry.identity}, run_name=name).info.run_id
+            else self.client.create_run(self.id, tags={ROW: entry.identity}, run_name=entry.name).info.run_id
         )
         now, result = int(time.time() * 1000), entry.result or {}
         metrics = [Metric(name, value, now, 0) for name, value in entry.row.metrics.items()]
