@@ -1,4 +1,4 @@
-# What two cores can reproduce of the paper in under an hour. docs/reproduction.md has the results.
+# What two cores can reproduce of the paper in about an hour. docs/reproduction.md has the results.
 name: reproduction
 grid:
   # Table 3, 500 images. A network without pretraining gains nothing from upscaling.

@@ -1,6 +1,7 @@
 """A sweep in its workspace, and all that can be told of it without running it."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -161,7 +162,7 @@ class Sweep:
         from doubledip.reporting.verdict import verdict
 
         def command(row: Row) -> str:
-            return f"doubledip predict {row.model_uri} IMAGE" if row.model_uri else ""
+            return f"doubledip predict {row.model_uri} IMAGE{self._where()}" if row.model_uri else ""
 
         rows = self.linked_rows()
         page = render_report(
@@ -183,11 +184,17 @@ class Sweep:
             Experiment(self.workspace, self.name).attach_report(page, uri.split("/")[1])
 
     def ui_command(self) -> str:
-        if self.workspace.tracking_uri.startswith("http"):
-            return self.workspace.tracking_uri.rpartition("@")[2]
-        if not self.workspace.embedded:
-            return "doubledip ui --tracking-uri URI"
-        usual = self.workspace.home == Workspace().home
-        return (
-            "doubledip ui" if usual else f"doubledip ui --home {shlex.quote(os.fspath(self.workspace.home))}"
-        )
+        uri = self.workspace.tracking_uri
+        return without_password(uri) if uri.startswith("http") else f"doubledip ui{self._where()}"
+
+    def _where(self) -> str:
+        """The option that leads another command to this sweep's runs."""
+        workspace = self.workspace
+        if not workspace.embedded:
+            return f" --tracking-uri {shlex.quote(without_password(workspace.tracking_uri))}"
+        usual = workspace.home == Workspace().home
+        return "" if usual else f" --home {shlex.quote(os.path.relpath(workspace.home))}"
+
+
+def without_password(uri: str) -> str:
+    return re.sub(r"//[^/]*@", "//", uri)

@@ -2,7 +2,7 @@
 
     python tests/benchmarks/paper_toy.py
 
-It shows that the sweeps run, and nothing of their numbers. It needs about 60 GB of disk for VGG-19.
+It shows that the sweeps run, and nothing of their numbers. It needs about 25 GB of disk for VGG-19.
 """
 
 import sys
