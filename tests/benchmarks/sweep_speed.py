@@ -15,8 +15,8 @@ from doubledip.api.sweep import Sweep
 from doubledip.trial.cost import wall_seconds
 from doubledip.trial.spec import scores_name
 
-#: Enough for distances no larger than ART's at ten iterations.
-HSJ_QUERIES = 300
+#: About what reaches the distances of ART at ten iterations; the row reports how they compare.
+HSJ_QUERIES = 700
 
 
 def sweep_row(data, split, records, folder):
