@@ -41,7 +41,6 @@ class Submitter:
 
         from doubledip.orchestration.cluster import TOKEN_REMEDY
 
-        self.address = address
         try:
             self.client = JobSubmissionClient(address)
         except AuthenticationError:

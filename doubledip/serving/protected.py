@@ -16,6 +16,7 @@ from doubledip.models.network import Network
 from doubledip.serving.folder import download, read_card, weights_file
 from doubledip.smoothing import Smoothed
 from doubledip.storage.workspace import Workspace
+from doubledip.training.features import as_input
 from doubledip.trial.fitting import answering, unpack
 
 BATCH = 32
@@ -64,7 +65,5 @@ class ProtectedModel:
                 if pixels is None
                 else pixels[part]
             )
-            answers.append(
-                ask(torch.tensor(batch, device=self.device).permute(0, 3, 1, 2) / 255)[0].cpu().numpy()
-            )
+            answers.append(ask(as_input(batch, self.device))[0].cpu().numpy())
         return np.concatenate(answers)
