@@ -3,10 +3,12 @@
 HopSkipJump probes around a boundary point, steps along the signed sum of the probes, and bisects back to
 the boundary. Here the three are interleaved, so that no query goes to bisection: each answer turns the
 perturbation towards or away from its probe, and shortens it if the label flipped or lengthens it if not.
+Where the backbone is public, the walk starts from the best that an imitation of the target transfers to it.
 """
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
@@ -21,7 +23,7 @@ from doubledip.attacks.boundary import (
     unit,
 )
 from doubledip.attacks.oracles import Chunk, LabelOracle
-from doubledip.attacks.registry import Hsj
+from doubledip.attacks.registry import GUIDED_STEPS, Hsj
 from doubledip.attacks.subspace import Subspace
 
 #: Probes of one record that are sent together.
@@ -36,6 +38,10 @@ SETTLING = 55
 LATE = 1.5
 #: The share of probes that should flip the label. Below a half, the walk stays nearer the record.
 FLIP_RATE = 0.35
+#: A surrogate's steps begin at this share of the distance to the start, then turn and resize it.
+GUIDED_RADIUS = 0.06
+GUIDED_TURNS = np.linspace(0.7, 0.25, GUIDED_STEPS).tolist()
+GUIDED_RESIZES = np.geomspace(0.6, 0.08, GUIDED_STEPS).tolist()
 
 
 def measure(attack: Hsj, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
@@ -46,9 +52,32 @@ def measure(attack: Hsj, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
         rows_left, change = rows[started], (starts - chunk.images[rows])[started]
         subspace = Subspace(chunk, white=attack.sampling == "published")
         change, _ = search_line(chunk, rows_left, change, flips=True, stride=1, tolerance=0.3)
+        if chunk.surrogate:
+            change = _follow_surrogate(chunk, rows_left, change)
         change = _try_shortcuts(chunk, rows_left, change, subspace)
         found[started] = _walk(chunk, rows_left, change, subspace)
     return distances(chunk, rows, found, 2)
+
+
+def _follow_surrogate(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor) -> Tensor:
+    """Swap each change for any shorter one that the surrogate's gradients turn and the labels resize."""
+    assert chunk.surrogate is not None
+    images, oracle = chunk.images[rows], chunk.target
+    heading, trend, radius = torch.zeros_like(images), torch.zeros_like(images), GUIDED_RADIUS * norm(change)
+    for turn, resize in zip(GUIDED_TURNS, GUIDED_RESIZES, strict=True):
+        (todo,) = oracle.can_ask(rows, 1 + _closing(oracle)).nonzero(as_tuple=True)
+        if not len(todo):
+            break
+        origin, length = images[todo], per_image(radius[todo])
+        _, gradient = chunk.surrogate.margin((origin + 0.8 * length * heading[todo]).clamp(0, 1), rows[todo])
+        trend[todo] = trend[todo] / 2 + unit(gradient)
+        heading[todo] = unit(heading[todo] - turn * unit(trend[todo]))
+        tried = (origin + length * heading[todo]).clamp(0, 1) - origin
+        flipped = oracle.flipped(origin + tried, rows[todo])
+        shorter = flipped & (norm(tried) < norm(change[todo]))
+        change[todo[shorter]] = tried[shorter]
+        radius[todo] *= torch.exp(resize * (1 - 2 * flipped.float()))
+    return change
 
 
 def _try_shortcuts(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Subspace) -> Tensor:

@@ -120,6 +120,8 @@ class Chunk(Generic[Oracle]):
     #: The attacker's own models, so fully open to it, and which trained on which record [R, B].
     references: GradientOracle | None
     inside: Tensor | None
+    #: Its imitation of the target, where the attack wants one and the backbone is public.
+    surrogate: GradientOracle | None
 
     @property
     def rows(self) -> Tensor:

@@ -15,6 +15,8 @@ GRADIENT_COST = 2.5
 LINE_QUERIES = 16
 #: Repeats of each decisive query to a smoothed model.
 VOTES = 3
+#: The gradients of a surrogate that `hsj` takes for each record.
+GUIDED_STEPS = 10
 
 
 class Attack(Method):
@@ -32,6 +34,10 @@ class Attack(Method):
     def label_only(self) -> bool:
         """Whether it counts towards `asr`. Gradient attacks do, as in the paper."""
         return self.access != "scores"
+
+    @property
+    def wants_surrogate(self) -> bool:
+        return False
 
     @property
     def column(self) -> str:
@@ -84,8 +90,12 @@ class Hsj(Attack):
     is_distance = True
 
     queries: int = Field(1000, ge=10, le=10_000_000)
-    #: `published` probes with white noise, as Chen et al. do.
-    sampling: Literal["subspace", "published"] = "subspace"
+    #: `guided` first follows the public backbone's gradients. `published` probes with white noise.
+    sampling: Literal["guided", "subspace", "published"] = "guided"
+
+    @property
+    def wants_surrogate(self) -> bool:
+        return self.sampling == "guided"
 
     @property
     def budget(self) -> int:
@@ -93,7 +103,8 @@ class Hsj(Attack):
 
     @property
     def cost(self) -> float:
-        return 0.85 * self.queries  # misclassified records cost one query
+        guide = GRADIENT_COST * GUIDED_STEPS if self.wants_surrogate else 0
+        return 0.85 * (self.queries + guide)  # misclassified records cost one query
 
 
 class Art(Attack):

@@ -1,6 +1,6 @@
 """Carry out an attack: `measure` queries models about a chunk of records, `score` ranks all the records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
 
@@ -9,11 +9,14 @@ import torch
 
 from doubledip.attacks.oracles import Chunk, GradientOracle, LabelOracle, Measured, ScoreOracle, as_pixels
 from doubledip.attacks.registry import Attack
+from doubledip.attacks.surrogate import Backbone, imitate
 from doubledip.errors import InputError
 from doubledip.keys import seed_of
 from doubledip.smoothing import Model, Smoothed
 
 ORACLES = {"labels": LabelOracle, "scores": ScoreOracle, "gradients": GradientOracle}
+#: The budget of the attacker's own models.
+UNLIMITED = 2**62
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class Target:
     batch: int
     device: torch.device | str
     references: Model | None = None
+    surrogate: Model | None = None
+
+    def smoothed(self, model: Model, seed: int) -> Smoothed:
+        noise = torch.Generator(self.device).manual_seed(seed_of(seed, "smoothing"))
+        return Smoothed(model, sigma=self.sigma, samples=self.samples, batch=self.batch, generator=noise)
+
+    def imitated(self, backbone: Backbone, spare: np.ndarray, seed: int) -> "Target":
+        return replace(self, surrogate=imitate(self.smoothed(self.model, seed), backbone, spare, self.device))
 
 
 def measure(
@@ -40,30 +51,28 @@ def measure(
 ) -> Measured:
     """Arrays with one row per record. `inside[r, b]` says whether reference r trained on record b."""
     truth = torch.tensor(labels, dtype=torch.int64, device=target.device)
-
-    def generator(purpose: str) -> torch.Generator:
-        return torch.Generator(target.device).manual_seed(seed_of(seed, purpose))
-
-    def smoothed(model: Model) -> Smoothed:
-        noise = generator("smoothing")
-        return Smoothed(
-            model, sigma=target.sigma, samples=target.samples, batch=target.batch, generator=noise
-        )
-
     # Stopping early would send the target and the references different batches, which a shared trunk
     # would have to compute twice.
     oracle = ORACLES[attack.access](
-        smoothed(target.model), truth, budget=attack.budget, stop_early=not attack.needs_references
+        target.smoothed(target.model, seed),
+        truth,
+        budget=attack.budget,
+        stop_early=not attack.needs_references,
     )
-    references = trained_on = None
+    references = trained_on = surrogate = None
     if attack.needs_references:
         if target.references is None or inside is None:
             raise InputError(f"{attack.name} needs reference models; give a recipe to train them by")
-        references = GradientOracle(smoothed(target.references), truth, budget=2**62, stop_early=False)
+        references = GradientOracle(
+            target.smoothed(target.references, seed), truth, budget=UNLIMITED, stop_early=False
+        )
         trained_on = torch.tensor(inside, device=target.device)
-    chunk = Chunk(
-        as_pixels(images, target.device), truth, starts, generator("attack"), oracle, references, trained_on
-    )
+    if target.surrogate and attack.wants_surrogate:
+        imitation = target.smoothed(target.surrogate, seed_of(seed, "surrogate")).with_samples(1)
+        surrogate = GradientOracle(imitation, truth, budget=UNLIMITED)
+    generator = torch.Generator(target.device).manual_seed(seed_of(seed, "attack"))
+    pixels = as_pixels(images, target.device)
+    chunk = Chunk(pixels, truth, starts, generator, oracle, references, trained_on, surrogate)
     with torch.no_grad():
         found = _algorithm(attack).measure(attack, chunk)
     found["queries"] = oracle.queries

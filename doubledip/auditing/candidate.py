@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from doubledip.attacks.surrogate import Backbone
 from doubledip.errors import InputError
 from doubledip.models import catalog
 from doubledip.models.weights import load_classifier
@@ -31,6 +32,8 @@ class Candidate:
     differentiable: bool
     #: For a model that doubledip made: its classes, its image size and its smoothing.
     card: "card.Card | None" = None
+    #: For the same: builds the public backbone that it was trained from.
+    backbone: Callable[[], Backbone | None] = lambda: None
 
 
 def load_candidate(
@@ -71,7 +74,9 @@ def _module(name: str, module: nn.Module, device: torch.device) -> Candidate:
 
 
 def _protected(name: str, model: ProtectedModel) -> Candidate:
-    return Candidate(name, lambda images: model.unsmoothed(images)[0], True, model.card)
+    return Candidate(
+        name, lambda images: model.unsmoothed(images)[0], True, model.card, model.network.public_features
+    )
 
 
 def _build(file: Path, function: str) -> nn.Module:

@@ -3,7 +3,7 @@
 import hashlib
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from doubledip.storage.workspace import Workspace
 from doubledip.trial.context import Context, exact_device
 from doubledip.trial.examination import Examiner
 from doubledip.trial.fitting import Workshop
-from doubledip.trial.probing import References, Subject
+from doubledip.trial.probing import Subject
 from doubledip.trial.run import train_references
 from doubledip.trial.spec import Fit
 from doubledip.trial.split import STARTS, Split
@@ -96,11 +96,11 @@ def run_audit(
         for number, name in zip(split.labels, sets.class_names, strict=True):
             classes[number] = str(name)
         name = f"splits/{key(how.seed)}"
-        recipe = how.recipe if how.needs_references else None
-        references = _references(context, recipe, how, split, name, len(classes)) if recipe else None
         subject = Subject(
-            lambda: outputs.model, "audited", split, name, FORWARD_SECONDS, references=references
+            lambda: outputs.model, "audited", split, name, FORWARD_SECONDS, backbone=candidate.backbone
         )
+        if how.recipe and (how.needs_references or any(attack.wants_surrogate for attack in how.attacks)):
+            subject = _with_recipe(subject, context, how.recipe, how, len(classes))
         examiner, rows, records = Examiner(context, how, subject, classes), [], []
         for sigma in how.smoothing.sigma:
             print(
@@ -165,9 +165,11 @@ def _split(sets: Sets, outputs: Outputs, how: AuditSettings, context: Context) -
     return Split(sets.images, labels, sets.member, np.zeros(len(labels), bool), starts, sets.groups)
 
 
-def _references(
-    context: Context, recipe: ReferenceRecipe, how: AuditSettings, split: Split, name: str, classes: int
-) -> References | None:
+def _with_recipe(
+    subject: Subject, context: Context, recipe: ReferenceRecipe, how: AuditSettings, classes: int
+) -> Subject:
+    """What knowing the recipe gives an attacker: the public backbone, and reference models."""
+    split, name = subject.split, subject.split_name
     try:
         facts = catalog.facts(recipe.backbone)
         frozen = catalog.frozen_count(recipe.backbone, facts, recipe.frozen)
@@ -186,8 +188,11 @@ def _references(
         frozen=frozen,
     )
     like = Fit.of(recipe, architecture, facts, weights=weights, split=name, size=len(split.labels) // 2)
-    print(f"Training {how.references} reference models", file=sys.stderr)
-    return train_references(Workshop(context, like), like.reference_fits(how.references))
+    workshop, references = Workshop(context, like), None
+    if how.needs_references:
+        print(f"Training {how.references} reference models", file=sys.stderr)
+        references = train_references(workshop, like.reference_fits(how.references))
+    return replace(subject, references=references, backbone=workshop.network.public_features)
 
 
 def _write(out: Path, name: str, rows: list[Row], records: list[dict[str, Any]], max_asr: float) -> None:

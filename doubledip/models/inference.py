@@ -21,28 +21,25 @@ class FusedConv(nn.Module):
 
     def __init__(self, conv: Conv, norm: nn.BatchNorm2d | None, relu: bool, lean: bool) -> None:
         super().__init__()
-        self.conv, self.relu = sharing_copy(conv), relu
+        self.conv, self.relu, self.lean = sharing_copy(conv), relu, lean
         if norm is not None:
             assert norm.running_mean is not None and norm.running_var is not None
             self.conv.weight, self.conv.bias = fuse_conv_bn_weights(
                 conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
             )
-        plain = (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
-        self.suits_winograd = plain and conv.in_channels >= 128 and not lean
         #: Each kernel holds the weights in its own layout, which saves converting them at every call.
         self.kernels: dict[tuple[object, ...], Kernel] = {}
 
     def forward(self, x: Tensor) -> Tensor:
-        batch, _, height, width = x.shape
         if self.conv.taps(x) is not None:
             build = self._dense
-        elif x.is_cpu and self.suits_winograd and height == width <= 8 and batch >= 12:
+        elif self.conv.suits_winograd(x) and not self.lean:
             build = self._winograd
         elif x.is_cpu and not x.requires_grad and torch.backends.mkldnn.is_available():
             build = self._onednn
         else:
             build = self._channels_last
-        if (key := (build.__name__, height, width)) not in self.kernels:
+        if (key := (build.__name__, x.shape[2:])) not in self.kernels:
             # A tensor made in inference mode could not serve a later call that needs gradients.
             with torch.inference_mode(False):
                 self.kernels[key] = build(x)

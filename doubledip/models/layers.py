@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from doubledip.models.taps import tapwise
+from doubledip.models.winograd import Winograd
+
 
 class Prepare(nn.Module):
     """From the dataset's own pixels in [0, 1] to what the backbone expects."""
@@ -28,9 +31,10 @@ class Prepare(nn.Module):
 
 
 class Conv(nn.Conv2d):
-    """A convolution that is one matrix product where its output is a single pixel.
+    """A convolution that uses matrix products on small maps, where they are faster.
 
-    That is so for VGG's two widest layers, and for the last stage of most networks on small images.
+    One is enough if the output is a single pixel, as in VGG's two widest layers and in the last stage of most
+    networks on small images.
     """
 
     @staticmethod
@@ -52,10 +56,26 @@ class Conv(nn.Conv2d):
             spans.append(slice(pad, pad + size))
         return self.weight[:, :, spans[0], spans[1]]
 
+    def suits_winograd(self, x: Tensor) -> bool:
+        batch, channels, height, width = x.shape
+        plain = (self.kernel_size, self.stride, self.padding) == ((3, 3), (1, 1), (1, 1))
+        return plain and x.is_cpu and channels >= 128 and height == width <= 8 and batch >= 12
+
+    def suits_taps(self, x: Tensor) -> bool:
+        pairs = (x.shape[-2:], self.kernel_size, self.stride, self.padding)
+        square = all(pair[0] == pair[1] for pair in pairs)
+        return square and x.is_cpu and self.in_channels >= 128 and x.shape[-1] <= 7 * self.stride[0]
+
     def forward(self, x: Tensor) -> Tensor:
-        if (taps := self.taps(x)) is None:
-            return super().forward(x)
-        return functional.linear(x.flatten(1), taps.flatten(1), self.bias)[:, :, None, None]
+        if (taps := self.taps(x)) is not None:
+            return functional.linear(x.flatten(1), taps.flatten(1), self.bias)[:, :, None, None]
+        if self.weight.requires_grad and len(x) > 1:  # One record at a time is `dp`, under vmap.
+            # Winograd's weights are transformed anew at each step, which only a larger map repays.
+            if self.suits_winograd(x) and x.shape[-1] > 4 and self.in_channels <= 256:
+                return Winograd(self.weight, self.bias, x.shape[-1])(x)
+            if self.suits_taps(x):
+                return tapwise(self, x)
+        return super().forward(x)
 
 
 class Classifier(nn.Module):

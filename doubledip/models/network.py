@@ -105,6 +105,13 @@ class Network:
         logits = self.after_trunk(states)
         return lambda images: logits(self.trunk(images))
 
+    def public_features(self) -> Callable[[Tensor], Tensor] | None:
+        """From images to the pretrained backbone's features, which anyone can compute; None from scratch."""
+        if self.architecture.frozen is None:
+            return None
+        tail = optimized(self.tail({}), lean=True)
+        return lambda images: tail(*self.trunk(images))
+
     @cached_property
     def _fast_trunk(self) -> fx.GraphModule:
         with torch.inference_mode(False):

@@ -9,7 +9,7 @@ from doubledip.trial import cost
 from doubledip.trial.spec import Fit
 
 #: Training longer than this on one core is given several, up to the count at which they stop paying.
-LONG_TRAINING_SECONDS = 600
+LONG_TRAINING_SECONDS = 120
 TRAINING_THREADS = 4
 #: Ray does not know how much memory a GPU has, so shares assume a small one.
 GPU_BYTES = 16 * 2**30

@@ -32,7 +32,7 @@ class ProtectedModel:
             self.card = card = read_card(folder)
             *base, trained = [weights_file(folder, card, n, workspace, Path(scratch)) for n in card.files]
             state = safetensors.torch.load(base[0].read_bytes()) if base else None
-            network = Network(card.architecture, state, self.device)
+            self.network = network = Network(card.architecture, state, self.device)
             #: Stage 1 alone.
             self.unsmoothed = answering(network, unpack(trained.read_bytes()), ranks_only=card.ranks_only)
         self.classes = np.array([name if card.named else int(name) for name in card.classes])

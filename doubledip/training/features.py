@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from doubledip.models.network import Network
+from doubledip.training.session import Session
 
 MAX_IN_MEMORY = 2**30
 MAX_ON_DISK = 32 * 2**30
@@ -21,13 +22,15 @@ def as_input(images: np.ndarray, device: torch.device) -> Tensor:
 class Features:
     """Kept in memory, or in a nameless temporary file if large; computed on demand if huge or trivial."""
 
-    def __init__(self, network: Network, images: np.ndarray, batch: int) -> None:
+    def __init__(self, network: Network, images: np.ndarray, session: Session) -> None:
         self._network, self._images = network, images
         self._cache: list[Tensor] = []
         if not network.architecture.frozen:
             return
-        for start in range(0, len(images), batch):
-            parts = self._compute(images[start : start + batch])
+        batch = session.batch
+        starts = range(0, len(images), batch)
+        computed = session.each(lambda start: self._compute(images[start : start + batch]), starts)
+        for start, parts in zip(starts, computed, strict=True):
             self._cache = self._cache or self._allocate(parts)
             if not self._cache:
                 return

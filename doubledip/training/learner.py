@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from doubledip.models.layers import Conv
 from doubledip.models.network import Network, State
+from doubledip.models.taps import tap_major
 from doubledip.training.features import Features
 
 #: The head sees centred features of this typical length, so one learning rate suits every backbone.
@@ -58,7 +60,9 @@ class Learner(nn.Module):
         for name, parameter in list(self.tail.named_parameters()):
             if name in self.network.trained:
                 path, _, leaf = name.rpartition(".")
-                setattr(self.tail.get_submodule(path), leaf, nn.Parameter(parameter.clone()))
+                module = self.tail.get_submodule(path)
+                taps = parameter.is_cpu and isinstance(module, Conv) and parameter.shape[2:] == (3, 3)
+                setattr(module, leaf, nn.Parameter(tap_major(parameter) if taps else parameter.clone()))
         for norm in self.norms.values():
             for name, buffer in list(norm.train().named_buffers(recurse=False)):
                 setattr(norm, name, buffer.clone())

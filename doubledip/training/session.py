@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator, Iterable
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+T = TypeVar("T")
 
 
 class Session:
@@ -13,6 +16,10 @@ class Session:
 
     #: How many images go through the frozen trunk at once.
     batch: int = 32
+
+    def each(self, work: Callable[[int], T], starts: Iterable[int]) -> Generator[T, None, None]:
+        """The results, in order, of pieces of work that do not depend on one another."""
+        yield from map(work, starts)
 
     def load(self, name: str) -> dict[str, Tensor] | None:
         """What was last saved as `name`, if anything."""

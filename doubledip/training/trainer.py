@@ -12,9 +12,10 @@ from torch.nn.utils.rnn import pad_sequence
 from doubledip.errors import TrainingDiverged
 from doubledip.keys import key, seed_of
 from doubledip.models.network import Network, State
-from doubledip.training.descent import Descent, Pace, cross_entropy
+from doubledip.training.descent import Descent, cross_entropy
 from doubledip.training.features import Features
 from doubledip.training.learner import Learner, Task, to_cpu
+from doubledip.training.momentum import Momentum
 from doubledip.training.recipe import Recipe
 from doubledip.training.session import Session
 
@@ -45,7 +46,7 @@ class Trainer:
     work: float
 
     def __post_init__(self) -> None:
-        self.features = Features(self.network, self.images, self.session.batch)
+        self.features = Features(self.network, self.images, self.session)
         self._done = 0.0
 
     def train(self, tasks: Sequence[Task], descent: Descent | None = None) -> list[Fitted]:
@@ -103,13 +104,12 @@ class Trainer:
         learner = Learner(self.network, self.features, team, descent.adapts)
         descent.start(learner, team)
         steps = descent.steps(len(team[0].rows))
-        paces = descent.paces(steps)
-        optimizer, momenta = _optimizer(learner, paces, recipe.momentum)
+        optimizer = Momentum(learner, descent.paces(steps), recipe.momentum)
         rows = pad_sequence([task.rows for task in team], True).to(device)
         targets = pad_sequence([task.targets for task in team], True).to(device)
         labels, model = self.labels.to(device), torch.arange(len(team), device=device)[:, None]
         curves = torch.zeros(recipe.epochs, 2, len(team), device=device)
-        live = {**learner.changing(), **momenta, "curves": curves}
+        live = {**learner.changing(), **optimizer.buffers, "curves": curves}
         taken = self._restore(name, live)
         for epoch in range(taken // steps, recipe.epochs):
             batches = descent.batches(team, epoch)
@@ -118,11 +118,8 @@ class Trainer:
                 weights = (places >= 0) / (places >= 0).sum(1, keepdim=True).clamp(min=1)
                 places = places.clamp(min=0)
                 batch, wanted = rows[model, places], targets[model, places]
-                optimizer.zero_grad()
                 logits = descent.backward(learner, batch, wanted, weights, epoch, step)
-                for group, pace in zip(optimizer.param_groups, paces, strict=True):
-                    group["lr"] = pace.lr * _schedule((taken + 0.5) / (steps * recipe.epochs))
-                optimizer.step()
+                optimizer.step(_schedule((taken + 0.5) / (steps * recipe.epochs)))
                 curves[epoch, 0] += cross_entropy(logits.log_softmax(-1), wanted, weights) / steps
                 curves[epoch, 1] += ((logits.argmax(-1) == labels[batch]) * weights).sum(1) * 100 / steps
                 taken += 1
@@ -145,19 +142,6 @@ class Trainer:
         for part, tensor in live.items():
             tensor.copy_(kept[part])
         return int(kept["taken"])
-
-
-def _optimizer(learner: Learner, paces: tuple[Pace, Pace], momentum: float) -> tuple[torch.optim.SGD, State]:
-    """SGD with one group for the head and one for the body, and its momentum buffers by name."""
-    head, body = [learner.weight, learner.bias], list(learner.body_parameters().values())
-    groups = [
-        {"params": tensors, **pace._asdict()} for tensors, pace in zip((head, body), paces, strict=True)
-    ]
-    optimizer = torch.optim.SGD(groups, momentum=momentum, fused=True)
-    momenta = {}
-    for name, tensor in learner.trained_parameters().items():
-        momenta[f"momentum.{name}"] = optimizer.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
-    return optimizer, momenta
 
 
 def _schedule(progress: float) -> float:

@@ -1,13 +1,15 @@
 """Where a trial runs, and how it reports its progress and keeps its checkpoints."""
 
 import time
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import safetensors.torch
 import torch
 
 from doubledip.storage.store import Store
-from doubledip.training.session import Session
+from doubledip.training.session import Session, T
 
 
 def exact_device(*, cuda: bool) -> torch.device:
@@ -25,7 +27,7 @@ class Context:
     batch: int = 64
     #: Torch's threads in training. Sums are ordered by thread, so this is part of "the same hardware".
     threads: int = 1
-    #: Chunks of records attacked at once, each on one thread, which changes no result.
+    #: Batches or chunks of records worked on at once, each on one thread, which changes no result.
     workers: int = 1
     checkpoint_seconds: float = 20
     #: What is being done, and the estimated cost of all that is done so far.
@@ -41,6 +43,14 @@ class Stage(Session):
         self.folder = f"checkpoints/{name.rpartition('/')[2]}"
         self.before, self.saved = context.done, time.monotonic()
         context.activity = activity
+
+    def each(self, work: Callable[[int], T], starts: Iterable[int]) -> Generator[T, None, None]:
+        pool = ThreadPoolExecutor(self.context.workers, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            yield from pool.map(work, starts)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(self.context.threads)
 
     def load(self, name: str) -> dict[str, torch.Tensor] | None:
         payload = self.context.store.read(self._path(name))

@@ -7,12 +7,13 @@ import psutil
 from doubledip.attacks.registry import Attack
 from doubledip.sweep.spec import Examination, Sigma, takes_shadow_threshold
 from doubledip.trial.spec import Fit, Trial
+from doubledip.trial.split import STARTS
 
 #: Multiply-accumulates a second, and the fixed cost of touching each weight, on one AVX2 core.
 MACS_PER_SECOND = 42e9
 SECONDS_PER_WEIGHT = 2e-11
-#: A training step costs this many forward passes of the trained part.
-STEP = 5.0
+#: A training step costs this many forward passes of the trained part, and this many touches of its weights.
+STEP_PASSES, STEP_TOUCHES = 3.0, 5.0
 #: How many cores a GPU is taken to be worth.
 GPU_CORES = 200
 #: Building the network, scoring and storing.
@@ -33,8 +34,10 @@ def trained_share(fit: Fit) -> float:
 def fit_seconds(fit: Fit) -> float:
     forward, share = forward_seconds(fit), trained_share(fit)
     models = max(1, len(fit.references)) * fit.defense.passes
-    step = STEP * share * (forward + 30 * fit.facts.parameters * SECONDS_PER_WEIGHT) + 2e-6
-    return OVERHEAD_SECONDS + fit.size * (forward * (1 - share) + models * fit.recipe.epochs * step)
+    weights = min(1, 3 * share) * fit.facts.parameters  # The last layers hold most of them.
+    step = STEP_PASSES * share * forward + STEP_TOUCHES * weights * SECONDS_PER_WEIGHT + 2e-6
+    images = 2 * fit.size if len(fit.references) > 1 else fit.size
+    return OVERHEAD_SECONDS + images * forward * (1 - share) + models * fit.recipe.epochs * fit.size * step
 
 
 def record_seconds(attack: Attack, how: Examination, sigma: Sigma, forward: float, share: float) -> float:
@@ -54,6 +57,8 @@ def row_seconds(trial: Trial, sigma: Sigma) -> float:
             records += min(records, cell.size // 4) * len(cell.smoothing.candidates) // 2
         twice = trial.shadow and takes_shadow_threshold(attack)
         total += 2 * records * (2 if twice else 1) * record_seconds(attack, cell, sigma, forward, share)
+        if attack.wants_surrogate:
+            total += STARTS * forward * (1 + (cell.smoothing.samples if sigma else 1))
     return total
 
 

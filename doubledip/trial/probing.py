@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 
 from doubledip.attacks.registry import Attack
 from doubledip.attacks.run import Target, measure
+from doubledip.attacks.surrogate import Backbone
 from doubledip.keys import key, seed_of
 from doubledip.smoothing import Model
 from doubledip.sweep.spec import Examination
@@ -43,6 +44,8 @@ class Subject:
     forward_seconds: float
     trained_share: float = 0.0
     references: References | None = None
+    #: Builds the public backbone that the model was trained from, if the attacker knows of one.
+    backbone: Callable[[], Backbone | None] = lambda: None
 
     def inside(self, attack: Attack, records: np.ndarray) -> np.ndarray | None:
         return self.references.inside[:, records] if self.references and attack.needs_references else None
@@ -90,6 +93,8 @@ def probe(
     )
     began = time.monotonic() - earlier
     size, split = chunk_size(each, len(records), context.device), subject.split
+    if attack.wants_surrogate and (backbone := subject.backbone()):
+        target = target.imitated(backbone, split.starts, seed_of(subject.split_name, sigma))
 
     def attack_chunk(start: int) -> Measured:
         chunk = records[start : start + size]
@@ -107,16 +112,13 @@ def probe(
             seed=seed,
         )
 
-    pool = ThreadPoolExecutor(context.workers, initializer=torch.set_num_threads, initargs=(1,))
-    try:
-        for found in pool.map(attack_chunk, range(len(measured.get("queries", ())), len(records), size)):
+    starts = range(len(measured.get("queries", ())), len(records), size)
+    with closing(stage.each(attack_chunk, starts)) as chunks:
+        for found in chunks:
             measured = {f: np.concatenate([measured[f], found[f]] if measured else [found[f]]) for f in found}
             stage.advance(len(measured["queries"]) / len(records))
             if stage.due():
                 stage.save("chunks", {f: torch.from_numpy(a) for f, a in _timed(measured, began).items()})
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(context.threads)
     timed = _timed(measured, began)
     context.store.write(name, safetensors.numpy.save(timed))
     stage.finish()

@@ -28,6 +28,7 @@ def train_references(workshop: Workshop, stages: Sequence[Fit]) -> References | 
 def run_trial(context: Context, trial: Trial) -> None:
     """Store every row of the trial that is not stored yet."""
     workshop = Workshop(context, trial.target)
+    backbone = cache(lambda: workshop.network.public_features())
 
     def subject(stage: Fit, trained: Trained, references: References | None = None) -> Subject:
         return Subject(
@@ -38,6 +39,7 @@ def run_trial(context: Context, trial: Trial) -> None:
             forward_seconds=cost.forward_seconds(stage),
             trained_share=cost.trained_share(stage),
             references=references,
+            backbone=backbone,
         )
 
     trained = workshop.trained(trial.target)

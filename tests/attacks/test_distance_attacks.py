@@ -72,6 +72,21 @@ def test_hsj_improves_with_its_budget_from_twenty_queries_up():
     assert min(map(np.min, found)) > 0.999
 
 
+def test_the_public_backbone_takes_hsj_near_the_boundary_in_a_few_queries():
+    options = {"classes": 5, "starts": random_images(256, seed=5), "backbone": linear_net(5)}
+    guided = ratios(Hsj(queries=40), 2, **options)
+    blind = ratios(Hsj(queries=40, sampling="subspace"), 2, **options)
+    assert guided.min() > 0.999 and np.median(guided) < 1.2 and np.median(blind) > 2
+
+
+@pytest.mark.parametrize(
+    "backbone", [linear_net(8, seed=7), lambda images: 0 * images.flatten(1)], ids=["unrelated", "constant"]
+)
+def test_a_useless_backbone_costs_hsj_only_a_few_queries(backbone):
+    found = ratios(Hsj(queries=1500), 2, backbone=backbone)
+    assert found.min() > 0.999 and found.max() < 1.03
+
+
 @pytest.mark.parametrize("starts", [IMAGES[:0], IMAGES[:1]], ids=["none", "the record itself"])
 def test_hsj_starts_from_noise_when_no_spare_image_will_do(starts):
     assert ratios(Hsj(), 2, images=IMAGES[:1], starts=starts)[0] == pytest.approx(1.1, abs=0.1)

@@ -39,8 +39,21 @@ def exact_distances(net, images, order):
 
 
 def run(
-    attack, model, images, labels, *, sigma=0, samples=4, references=None, inside=None, seed=0, starts=None
+    attack,
+    model,
+    images,
+    labels,
+    *,
+    sigma=0,
+    samples=4,
+    references=None,
+    inside=None,
+    seed=0,
+    starts=None,
+    backbone=None,
 ):
     target = Target(model, sigma, samples, 512, "cpu", references)
     starts = random_images(32, seed=99, side=images.shape[1]) if starts is None else starts
+    if backbone:
+        target = target.imitated(backbone, starts, seed)
     return measure(attack, target, images, labels, starts=starts, inside=inside, seed=seed)

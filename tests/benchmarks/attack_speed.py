@@ -64,8 +64,10 @@ class Baseline(nn.Module):
         found = np.linalg.norm((adversarial - self.array).reshape(len(self.array), -1), axis=1)
         return np.where(found > 0, found, np.sqrt(self.array[0].size))
 
-    def ours(self, attack, fast, starts, batch):
+    def ours(self, attack, fast, starts, batch, backbone=None):
         target = Target(fast, sigma=0, samples=1, batch=batch, device=self.device)
+        if backbone:
+            target = target.imitated(backbone, starts, 0)
         return measure(attack, target, self.images, self.labels, starts=starts, inside=None, seed=0)
 
 
@@ -76,7 +78,7 @@ def timed(work, *arguments, **options):
     return result, time.perf_counter() - began
 
 
-def hsj_row(plain, fast, images, labels, starts, *, max_iter=10, batch=64):
+def hsj_row(plain, fast, images, labels, starts, backbone, *, max_iter=10, batch=64):
     """ART's HopSkipJump sets the median distance; Foolbox and we get the smallest budget that reaches it."""
     base = Baseline(plain, images, labels)
     white_box = base.distances(base.for_foolbox(foolbox.attacks.DDNAttack(steps=100, init_epsilon=0.5)))
@@ -103,11 +105,16 @@ def hsj_row(plain, fast, images, labels, starts, *, max_iter=10, batch=64):
         if taken * (1 + max_iter / steps) >= seconds:
             break
 
-    for queries in (100, 150, 200, 250, 300, 400, 500, 700, 1000, 1500, 2400):
-        found, our_seconds = timed(base.ours, Hsj(queries=queries), fast, starts, batch)
-        if np.median(found["score"]) <= goal:
-            break
-    share = found["queries"].sum() / our_seconds / forward_rate(fast, base.pixels, batch)
+    def enough(public):
+        for queries in (50, 100, 200, 300, 500, 700, 1000, 1500, 2400):
+            found, taken = timed(base.ours, Hsj(queries=queries), fast, starts, batch, public)
+            if np.median(found["score"]) <= goal:
+                break
+        return found, queries, taken
+
+    found, queries, our_seconds = enough(backbone)
+    blind, blind_queries, blind_seconds = enough(None)
+    share = blind["queries"].sum() / blind_seconds / forward_rate(fast, base.pixels, batch)
 
     def figures(distances):
         rank = spearmanr(distances, white_box).statistic
@@ -118,8 +125,9 @@ def hsj_row(plain, fast, images, labels, starts, *, max_iter=10, batch=64):
         "against": against,
         "baseline_seconds": seconds,
         "our_seconds": our_seconds,
-        "quality": f"{figures(found['score'])} in {queries} queries at {share:.0%} of the bare forward rate; "
-        f"theirs {figures(theirs)}",
+        "quality": f"{figures(found['score'])} in {queries} queries; theirs {figures(theirs)}. "
+        f"Without the backbone: {seconds / blind_seconds:.1f}×, {figures(blind['score'])} in {blind_queries} "
+        f"queries at {share:.0%} of the bare forward rate",
     }
 
 
@@ -160,7 +168,7 @@ def bim_row(plain, fast, images, labels, starts, *, batch=64):
     }
 
 
-def smoothing_row(plain, fast, images, labels, starts, *, sigma=0.02, samples=32, batch=64):
+def smoothing_row(plain, fast, images, labels, *, sigma=0.02, samples=32, batch=64):
     base = Baseline(plain, images, labels)
     pixels = as_pixels(images, base.device)
     art = base.for_art(PyTorchRandomizedSmoothing, sample_size=samples, scale=sigma)

@@ -28,17 +28,20 @@ def rows(names, data, records, folder):
 
     @cache
     def attacked():
-        """One model in both forms, with 50 frozen layers, and records of both sides."""
+        """One model in both forms, with 50 frozen layers, and its public backbone."""
         model = training_speed.plain_training(50, split, device).requires_grad_(False)
         state = {
             k.replace("net.fc", "head").replace("net.", "body."): v for k, v in model.state_dict().items()
         }
         network = training_speed.our_network(50, device)
         fast = network.classifier([{k: v for k, v in state.items() if k.startswith(("head", "body.layer4"))}])
-        chosen = np.r_[:8, 500:508]
         sample = torch.rand(4, 3, 32, 32, device=device)
         torch.testing.assert_close(fast(sample)[0], model(sample), atol=0.02, rtol=0.01)
-        return model, fast, split.images[chosen], split.labels[chosen], split.starts
+        return model, fast, network.public_features()
+
+    def records_of(count):
+        chosen = np.r_[:count, 500 : 500 + count]
+        return split.images[chosen], split.labels[chosen]
 
     for name in names:
         match name:
@@ -50,8 +53,12 @@ def rows(names, data, records, folder):
                 from sweep_speed import sweep_row
 
                 yield sweep_row(data, split, records, folder)
-            case _:
-                yield getattr(attack_speed, f"{name}_row")(*attacked())
+            case "hsj":
+                yield attack_speed.hsj_row(*attacked()[:2], *records_of(8), split.starts, attacked()[2])
+            case "bim":
+                yield attack_speed.bim_row(*attacked()[:2], *records_of(8), split.starts)
+            case "smoothing":
+                yield attack_speed.smoothing_row(*attacked()[:2], *records_of(32))
 
 
 if __name__ == "__main__":

@@ -15,31 +15,30 @@ from doubledip.api.sweep import Sweep
 from doubledip.trial.cost import wall_seconds
 from doubledip.trial.spec import scores_name
 
-#: About what reaches the distances of ART at ten iterations; the row reports how they compare.
-HSJ_QUERIES = 700
+#: Ours runs with each budget in turn, until its distances are no larger than the script's.
+HSJ_QUERIES = (60, 150, 400, 1000)
 
 
-def sweep_row(data, split, records, folder):
-    """`split` is the one that the sweep will draw, which the baseline is given too."""
+def run(*command):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    return timed(subprocess.run, [sys.executable, *command], check=True, stdout=sys.stderr, env=offline)[1]
+
+
+def write_sweep(file, data, records, queries):
     sweep = {
         "grid": {"backbone": "resnet18", "dataset": str(data), "size": 500, "frozen": plain.FROZEN},
         "smoothing": {"sigma": plain.SIGMAS, "samples": plain.SAMPLES},
-        "attacks": ["bim", {"hsj": HSJ_QUERIES}, "entropy"],
+        "attacks": ["bim", {"hsj": queries}, "entropy"],
         "records": records,
         "resolution": plain.RESOLUTION,
         "training": {"epochs": plain.EPOCHS},
     }
-    (file := folder / "reference.yaml").write_text(json.dumps(sweep))
-    np.savez(folder / "split.npz", images=split.images, labels=split.labels)
-    (theirs := folder / "plain").mkdir()
-    quiet = {"check": True, "stdout": sys.stderr, "env": os.environ | {"HF_HUB_OFFLINE": "1"}}
-    expected = doubledip.plan(file, home=folder / "planned")["core_seconds"]
-    ours = [sys.executable, "-m", "doubledip", "run", file, "--home", folder / "home"]
-    _, our_seconds = timed(subprocess.run, ours, **quiet)
-    script = [sys.executable, plain.__file__, folder / "split.npz", theirs, str(records)]
-    _, seconds = timed(subprocess.run, script, **quiet)
+    file.write_text(json.dumps(sweep))
 
-    opened, gains, ratios = Sweep(file, (), {"home": folder / "home"}), [], {}
+
+def compare(file, home, theirs):
+    """Our gain in accuracy for each row, and the median ratio of the distances for each attack and sigma."""
+    opened, gains, ratios = Sweep(file, (), {"home": home}), [], {}
     for trial in opened.trials:
         for sigma, name in trial.rows.items():
             found = json.loads((theirs / f"{trial.cell.frozen}-{sigma:g}.json").read_text())
@@ -47,15 +46,31 @@ def sweep_row(data, split, records, folder):
             scores = safetensors.numpy.load(opened.store.read(scores_name(name)))
             for attack in ("bim", "hsj"):
                 pairs = zip(scores[attack][found["records"]], found[attack], strict=True)
-                ratios.setdefault(f"{attack} at sigma {sigma:g}", []).extend(
-                    a / b for a, b in pairs if a and b
-                )
-    distances = ", ".join(f"{name} {np.median(each):.2f}" for name, each in ratios.items())
+                ratios.setdefault((attack, sigma), []).extend(a / b for a, b in pairs if a and b)
+    return gains, {name: np.median(each) for name, each in ratios.items()}
+
+
+def sweep_row(data, split, records, folder):
+    """`split` is the one that the sweep will draw, which the baseline is given too."""
+    np.savez(folder / "split.npz", images=split.images, labels=split.labels)
+    (theirs := folder / "plain").mkdir()
+    seconds = run(plain.__file__, folder / "split.npz", theirs, str(records))
+    for queries in HSJ_QUERIES:
+        file, home = folder / "reference.yaml", folder / f"home{queries}"
+        write_sweep(file, data, records, queries)
+        expected = wall_seconds(list(doubledip.plan(file, home=folder / "planned")["core_seconds"]))[0]
+        our_seconds = run("-m", "doubledip", "run", file, "--home", home)
+        gains, ratios = compare(file, home, theirs)
+        if all(ratios["hsj", sigma] <= 1 for sigma in plain.SIGMAS):
+            break
+    distances = ", ".join(
+        f"{attack} at sigma {sigma:g} {ratio:.2f}" for (attack, sigma), ratio in ratios.items()
+    )
     return {
         "work": f"reference sweep, {records} + {records} records",
         "against": "the plain script",
         "baseline_seconds": seconds,
         "our_seconds": our_seconds,
-        "quality": f"accuracy {min(gains):+.1f} to {max(gains):+.1f} points; distance ratios: "
-        f"{distances}; `plan` expected {wall_seconds(list(expected))[0]:.0f} s",
+        "quality": f"accuracy {', '.join(f'{gain:+.1f}' for gain in gains)} points; distance ratios with "
+        f"{queries} hsj queries: {distances}; `plan` expected {expected:.0f} s",
     }

@@ -5,6 +5,7 @@ import torch
 
 from doubledip.models.layers import Conv
 from doubledip.models.memo import Memo
+from doubledip.models.taps import tap_major
 from doubledip.models.winograd import Winograd
 
 
@@ -64,6 +65,32 @@ def test_winograd_convolutions_are_exact(side):
         torch.randn(size, dtype=torch.float64) for size in [(2, 3, side, side), (5, 3, 3, 3), 5]
     )
     torch.testing.assert_close(Winograd(weight, bias, side)(x), torch.conv2d(x, weight, bias, padding=1))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "side"),
+    [(3, 1, 2), (3, 1, 3), (3, 1, 4), (3, 1, 8), (3, 2, 3), (3, 2, 14), (1, 2, 4), (7, 1, 2)],
+)
+@pytest.mark.parametrize("layout", [torch.clone, tap_major])
+def test_convolutions_in_training_are_exact_in_value_and_gradient(kernel, stride, side, layout):
+    conv = Conv(128, 6, kernel, stride, kernel // 2).double()
+    conv.weight = torch.nn.Parameter(layout(conv.weight.detach()))
+    x = torch.randn(12, 128, side, side, dtype=torch.float64, requires_grad=True)
+    ours, plain = conv(x), torch.nn.Conv2d.forward(conv, x)
+    assert "Convolution" not in ours.grad_fn.name()
+    pull, inputs = torch.randn_like(plain), (x, conv.weight, conv.bias)
+    torch.testing.assert_close(
+        (ours, *torch.autograd.grad(ours, inputs, pull)), (plain, *torch.autograd.grad(plain, inputs, pull))
+    )
+
+
+def test_the_public_features_are_the_pretrained_ones_at_any_depth(lab):
+    images = torch.rand(3, 3, 32, 32)
+    (expected,) = lab.network(frozen="head").trunk(images)
+    for frozen in (0, 30, "head"):
+        found = lab.network(frozen=frozen).public_features()(images)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert lab.network(frozen="scratch").public_features() is None
 
 
 def test_threads_classify_while_other_networks_are_built(lab):

@@ -117,6 +117,21 @@ def test_only_what_changed_is_computed(tmp_path, inputs, monkeypatch):
     assert len(trainings) == 3
 
 
+def test_hsj_is_guided_by_default_wherever_there_is_a_public_backbone(tmp_path, inputs, monkeypatch):
+    guided, measure = [], probing.measure
+
+    def watched(attack, target, *arguments, **options):
+        if attack.name == "hsj":
+            guided.append(target.surrogate is not None)
+        return measure(attack, target, *arguments, **options)
+
+    monkeypatch.setattr(probing, "measure", watched)
+    for frozen in ("head", 30, "scratch"):
+        file = write_sweep(tmp_path, inputs, grid={"frozen": frozen}, attacks=[{"hsj": 20}], records=2)
+        run_bare(file, tmp_path / "home")
+    assert guided == [True, True, False]
+
+
 def test_a_row_falls_with_the_private_model_that_it_measured(tmp_path, inputs):
     file, home = write_sweep(tmp_path, inputs, grid={"defense": {"dp": {"epsilon": 8}}}), tmp_path / "home"
     first = run_bare(file, home)
