@@ -13,5 +13,6 @@ grid:
   # Stage 2.
   - {backbone: resnet18, dataset: cifar10, size: 500, frozen: 50, training.epochs: 15, smoothing.sigma: [0.01, 0.02, 0.04, 0.08]}
 smoothing: {samples: 2}
-attacks: [gap, {bim: {records: 32}}, {hsj: {queries: 100, records: 8}}, entropy]
+# Like the paper's attacker, this hsj makes no use of the public backbone.
+attacks: [gap, {bim: {records: 32}}, {hsj: {queries: 100, records: 8, sampling: subspace}}, entropy]
 resolution: 128

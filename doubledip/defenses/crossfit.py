@@ -1,7 +1,7 @@
 """Cross-fitting: the released model learns only from predictions of models that never saw the record.
 
 A member's label still reaches the student by way of its neighbours' soft labels. The student cancels that
-only if it fits the member's own soft label closely, so it is trained without weight decay.
+only if it fits the member's own soft label closely, which a head alone does only without weight decay.
 """
 
 from dataclasses import replace
@@ -72,9 +72,11 @@ def deal(bundles: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.n
 
 
 def train(defense: Crossfit, trainer: Trainer, tasks: list[Task]) -> list[Fitted]:
-    teaching, learning = trainer.recipe, trainer.recipe.model_copy(update={"weight_decay": 0.0})
+    teaching = learning = trainer.recipe
     if trainer.network.head_only:
         teaching, learning = TEACHER_HEAD, STUDENT_HEAD
+    elif not defense.student_decay:
+        learning = learning.model_copy(update={"weight_decay": 0.0})
     thumbs, students = thumbnails(trainer.images), []
     for task in tasks:
         labels = trainer.labels[task.rows].numpy()

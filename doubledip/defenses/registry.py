@@ -1,6 +1,6 @@
 """Every defense's settings. Each names the module whose `train(defense, trainer, tasks)` carries it out."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -18,6 +18,10 @@ class Defense(Method):
     def passes(self) -> float:
         """Its cost, in plain trainings."""
         return 1.0
+
+    def for_head(self) -> Self:
+        """The same defense without the settings that a head alone ignores, which then share its models."""
+        return self
 
 
 class NoDefense(Defense):
@@ -104,6 +108,16 @@ class Crossfit(Defense):
     module = "doubledip.defenses.crossfit"
 
     folds: int = Field(8, ge=2)
+    #: Whether a student with a trained body has the recipe's weight decay.
+    student_decay: bool = True
+
+    def for_head(self) -> Self:
+        return self.model_copy(update={"student_decay": False})
+
+    @property
+    def identity(self) -> tuple[str, int, dict[str, Any]]:
+        # Stores hold students without decay under a key that does not mention it.
+        return super().identity if self.student_decay else (self.name, self.version, {"folds": self.folds})
 
     @property
     def passes(self) -> float:

@@ -32,7 +32,6 @@ CLOSED_PROXY = {
     for name in (lower, lower.upper())
 }
 QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
-TOKEN_REMEDY = "put the cluster's token in RAY_AUTH_TOKEN, or its file in RAY_AUTH_TOKEN_PATH"
 
 
 @contextlib.contextmanager
@@ -86,9 +85,7 @@ def _join(address: str) -> None:
             address = _reach(address)
         ray.init(address=address, **QUIET)
     except ray.exceptions.AuthenticationError:
-        raise InputError(
-            f"--address: the cluster at {address} did not accept a token; {TOKEN_REMEDY}"
-        ) from None
+        raise token_refused(address) from None
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"--address: no Ray cluster answers at {address}: {cause}; check the head") from None
@@ -142,3 +139,10 @@ def check_store(store: Store) -> None:
                     f"--store: node {looks[answer]['NodeManagerAddress']} cannot use {location}: {problem}; "
                     "every node needs doubledip installed, and a store on NFS or S3"
                 )
+
+
+def token_refused(address: str) -> InputError:
+    return InputError(
+        f"--address: the cluster at {address} did not accept a token; "
+        "put the cluster's token in RAY_AUTH_TOKEN, or its file in RAY_AUTH_TOKEN_PATH"
+    )

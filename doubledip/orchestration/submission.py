@@ -39,14 +39,12 @@ class Submitter:
         from ray.exceptions import AuthenticationError
         from ray.job_submission import JobSubmissionClient
 
-        from doubledip.orchestration.cluster import TOKEN_REMEDY
+        from doubledip.orchestration.cluster import token_refused
 
         try:
             self.client = JobSubmissionClient(address)
         except AuthenticationError:
-            raise InputError(
-                f"--address: the cluster at {address} did not accept a token; {TOKEN_REMEDY}"
-            ) from None
+            raise token_refused(address) from None
         except (OSError, RuntimeError) as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"--address: {address} is not a Ray dashboard that answers: {cause}") from None

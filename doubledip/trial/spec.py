@@ -43,7 +43,8 @@ class Fit:
         if architecture.frozen is None:
             weights = None
             architecture = architecture.model_copy(update={"group_norm": how.defense.group_norm_from_scratch})
-        return cls(architecture, facts, how.training, how.defense, weights, split, size)
+        fit = cls(architecture, facts, how.training, how.defense, weights, split, size)
+        return replace(fit, defense=fit.defense.for_head()) if fit.head_only else fit
 
     @cached_property
     def name(self) -> str:

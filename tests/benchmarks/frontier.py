@@ -36,6 +36,16 @@ PARTS = {
     | ALONE
     | {"dataset": "cifar10", "seed": 0, "canaries": 50, "defense": ["none", "crossfit", "dp"]}
     | {"attacks": [{"oslo": {"records": 1}}, "entropy", "lira"]},
+    "deep": {"dataset": "gtsrb", "frozen": 15, "resolution": 64, "training.epochs": 20, "seed": [0, 1]}
+    | {"defense": ["none", "crossfit"], "smoothing.sigma": 0}
+    | {
+        "attacks": [
+            {"bim": {"records": 100}},
+            {"hsj": {"queries": 200, "records": 16}},
+            {"noise": {"copies": 4, "records": 100}},
+            "entropy",
+        ]
+    },
 }
 SHOWN = ("gap", "bim", "hsj", "noise", "augment", "calibrated", "oslo", "entropy", "lira", "rmia")
 
@@ -51,14 +61,21 @@ def name(row):
     return f"Stage 2, sigma {row.params['sigma']:g}" if row.params["sigma"] else row.params["defense"]
 
 
+def means(rows, column, attacks):
+    def cell(mean):
+        return f"{mean.value:.1f} {mean.interval}"
+
+    return table(
+        {"": metric.removeprefix("asr_")}
+        | {each.params[column]: cell(each.mean(metric)) for each in pool(rows)}
+        for metric in ("acc", *(f"asr_{attack}" for attack in attacks))
+    )
+
+
 def main(data):
-    rivals, seeds, canaries = (rows_of(part, data) for part in PARTS)
+    rivals, seeds, canaries, deep = (rows_of(part, data) for part in PARTS)
     with report_style():
         plane(pool(rivals), None, 55).savefig(DOCS / "frontier.png", dpi=110)
-    means = {
-        setting.params["dataset"]: {m: setting.mean(m) for m in ("acc", *(f"asr_{a}" for a in SHOWN))}
-        for setting in pool(seeds)
-    }
     write_page(
         "frontier.md",
         rivals=table(
@@ -68,14 +85,8 @@ def main(data):
             | {"ε at least": f"{row.metrics['epsilon_lower']:.1f}"}
             for row in rivals
         ),
-        seeds=table(
-            {"": metric.removeprefix("asr_")}
-            | {
-                dataset: f"{each[metric].value:.1f} {each[metric].interval}"
-                for dataset, each in means.items()
-            }
-            for metric in means["cifar10"]
-        ),
+        seeds=means(seeds, "dataset", SHOWN),
+        deep=means(deep, "defense", ("gap", "bim", "hsj", "noise", "entropy")),
         canaries=table(
             {
                 "Defense": name(row),
