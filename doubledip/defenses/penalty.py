@@ -19,7 +19,7 @@ class Penalized(Descent):
         self, learner: Learner, rows: Tensor, targets: Tensor, weights: Tensor, epoch: int, step: int
     ) -> Tensor:
         logits = super().backward(learner, rows, targets, weights, epoch, step)
-        for weight in (learner.weight, *learner.body_parameters().values()):
+        for weight in (learner.weight, *learner.body_parameters.values()):
             if weight.ndim > 1 and weight.grad is not None:
                 slope = weight.detach().sign() if isinstance(self.defense, L1) else weight.detach()
                 weight.grad.add_(slope, alpha=self.defense.strength)

@@ -64,18 +64,18 @@ class Conv(nn.Conv2d):
     def suits_taps(self, x: Tensor) -> bool:
         pairs = (x.shape[-2:], self.kernel_size, self.stride, self.padding)
         square = all(pair[0] == pair[1] for pair in pairs)
-        return square and x.is_cpu and self.in_channels >= 128 and x.shape[-1] <= 7 * self.stride[0]
+        small = self.kernel_size[0] <= 3 and x.shape[-1] <= 8 * self.stride[0]
+        return square and small and x.is_cpu and self.in_channels >= 128
 
     def forward(self, x: Tensor) -> Tensor:
-        if (taps := self.taps(x)) is not None:
-            return functional.linear(x.flatten(1), taps.flatten(1), self.bias)[:, :, None, None]
-        if self.weight.requires_grad and len(x) > 1:  # One record at a time is `dp`, under vmap.
+        if self.weight.requires_grad and len(x) > 1 and self.suits_taps(x):  # `dp` sends one, under vmap.
             # Winograd's weights are transformed anew at each step, which only a larger map repays.
             if self.suits_winograd(x) and x.shape[-1] > 4 and self.in_channels <= 256:
                 return Winograd(self.weight, self.bias, x.shape[-1])(x)
-            if self.suits_taps(x):
-                return tapwise(self, x)
-        return super().forward(x)
+            return tapwise(self, x)
+        if (taps := self.taps(x)) is None:
+            return super().forward(x)
+        return functional.linear(x.flatten(1), taps.flatten(1), self.bias)[:, :, None, None]
 
 
 class Classifier(nn.Module):

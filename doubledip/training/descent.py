@@ -67,6 +67,7 @@ class Descent:
 
     def start(self, learner: Learner, tasks: list[Task]) -> None:
         """Called once, before the first step."""
+        learner.arrange_taps(tasks[0].rows[:1])
 
     def batches(self, tasks: list[Task], epoch: int) -> list[Tensor]:
         """For each step, the positions [M, B] in each task's rows, padded with -1."""
@@ -92,15 +93,16 @@ class Descent:
 
     def _clip(self, learner: Learner) -> None:
         head = [tensor.grad for tensor in (learner.weight, learner.bias) if tensor.grad is not None]
-        body = [tensor.grad for tensor in learner.body_parameters().values() if tensor.grad is not None]
+        body = [tensor.grad for tensor in learner.body_parameters.values() if tensor.grad is not None]
         squares = torch.stack([gradient.square().sum((1, 2)) for gradient in head]).sum(0)
         if body:
             squares += torch.nn.utils.get_total_norm(body).square()
         factor = (self.recipe.max_grad_norm / squares.sqrt()).clamp(max=1)
         for gradient in head:
             gradient.mul_(factor[:, None, None])
-        for gradient in body:
-            gradient.mul_(factor[0])
+        if body and not (factor.is_cpu and factor[0] == 1):  # On a GPU, asking would cost more than it saves.
+            for gradient in body:
+                gradient.mul_(factor[0])
 
 
 def cross_entropy(log_p: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

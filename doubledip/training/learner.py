@@ -52,6 +52,7 @@ class Learner(nn.Module):
             if adapt and path in network.batch_norms and isinstance(module, _BatchNorm)
         }
         self._own_trained_tensors()
+        self.body_parameters = {name: p for name, p in self.tail.named_parameters() if p.requires_grad}
         if adapt and network.head_only:
             for model, task in enumerate(tasks):
                 self.centre[model], self.scale[model] = spread(features[task.rows][0])
@@ -60,12 +61,26 @@ class Learner(nn.Module):
         for name, parameter in list(self.tail.named_parameters()):
             if name in self.network.trained:
                 path, _, leaf = name.rpartition(".")
-                module = self.tail.get_submodule(path)
-                taps = parameter.is_cpu and isinstance(module, Conv) and parameter.shape[2:] == (3, 3)
-                setattr(module, leaf, nn.Parameter(tap_major(parameter) if taps else parameter.clone()))
+                setattr(self.tail.get_submodule(path), leaf, nn.Parameter(parameter.clone()))
         for norm in self.norms.values():
             for name, buffer in list(norm.train().named_buffers(recurse=False)):
                 setattr(norm, name, buffer.clone())
+
+    @torch.no_grad()
+    def arrange_taps(self, rows: Tensor) -> None:
+        """Lay out tap by tap the trained kernels that will meet small maps, which `rows` are run to find."""
+
+        def arrange(conv: Conv, inputs: tuple[Tensor, ...]) -> None:
+            if conv.weight.requires_grad and conv.suits_taps(inputs[0]):
+                conv.weight.data = tap_major(conv.weight.data)
+
+        convs = [module for module in self.tail.modules() if isinstance(module, Conv)]
+        hooks = [conv.register_forward_pre_hook(arrange) for conv in convs]
+        self.tail.eval()(*self.features[rows])
+        for hook in hooks:
+            hook.remove()
+        for norm in self.norms.values():
+            norm.train()
 
     def forward(self, rows: Tensor, step: int) -> Tensor:
         """The logits [M, B, C] of each model's batch of `rows`, which is number `step` of its epoch."""
@@ -86,11 +101,8 @@ class Learner(nn.Module):
     def head(self, features: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
         return (features - centre) @ self.weight.mT / scale + self.bias
 
-    def body_parameters(self) -> dict[str, nn.Parameter]:
-        return {name: tensor for name, tensor in self.tail.named_parameters() if tensor.requires_grad}
-
     def trained_parameters(self) -> dict[str, nn.Parameter]:
-        return {"weight": self.weight, "bias": self.bias, **self.body_parameters()}
+        return {"weight": self.weight, "bias": self.bias, **self.body_parameters}
 
     def changing(self) -> State:
         """Every tensor that training changes, not copied."""
@@ -103,7 +115,7 @@ class Learner(nn.Module):
         statistics = {
             name: buffer for path, norm in self.norms.items() for name, buffer in norm.named_buffers(path)
         }
-        return {**self.body_parameters(), **statistics}
+        return {**self.body_parameters, **statistics}
 
     @torch.no_grad()
     def states(self) -> list[State]:

@@ -14,7 +14,7 @@ class Momentum:
         parameters = learner.trained_parameters()
         self.buffers = {f"momentum.{name}": torch.zeros_like(tensor) for name, tensor in parameters.items()}
         head = {"weight": learner.weight, "bias": learner.bias}
-        self._groups = list(zip((head, learner.body_parameters()), paces, strict=True))
+        self._groups = list(zip((head, learner.body_parameters), paces, strict=True))
         self._momentum = momentum
         # glibc keeps freed memory up to twice the largest block it has seen freed, which it caps at 32 MiB.
         # Without this one, each step's gradients would go back to the system and be paged in again.
@@ -23,11 +23,16 @@ class Momentum:
     def step(self, share: float) -> None:
         """Use up the gradients, at this share of the peak learning rates."""
         for group, pace in self._groups:
-            gradients = {name: tensor.grad for name, tensor in group.items() if tensor.grad is not None}
+            moving = [
+                _as_stored(tensor.detach(), tensor.grad, self.buffers[f"momentum.{name}"])
+                for name, tensor in group.items()
+                if tensor.grad is not None
+            ]
+            weights, gradients, buffers = ([each[part] for each in moving] for part in range(3))
             sgd(
-                [_as_stored(group[name]) for name in gradients],
-                [_as_stored(gradient) for gradient in gradients.values()],
-                [_as_stored(self.buffers[f"momentum.{name}"]) for name in gradients],
+                weights,
+                gradients,
+                buffers,
                 fused=True,
                 weight_decay=pace.weight_decay,
                 momentum=self._momentum,
@@ -40,6 +45,7 @@ class Momentum:
                 tensor.grad = None
 
 
-def _as_stored(tensor: Tensor) -> Tensor:
-    """Its elements in memory's order, which its gradient shares. The fused kernel would copy any other."""
-    return tensor.detach().as_strided((tensor.numel(),), (1,))
+def _as_stored(weight: Tensor, *others: Tensor) -> list[Tensor]:
+    """Views with their axes in the order of `weight`'s memory. The fused kernel is slow on any other."""
+    axes = sorted(range(weight.ndim), key=weight.stride, reverse=True)
+    return [tensor.permute(axes) for tensor in (weight, *others)]

@@ -78,6 +78,18 @@ def test_it_finds_nothing_in_a_model_that_saw_neither_set(attack):
     assert roc_auc_score(MEMBER, scores[:, 0]) == pytest.approx(0.5, abs=three_standard_errors)
 
 
+@pytest.mark.parametrize("sigma", [0, 0.02])
+def test_a_surrogate_fitted_on_the_attacked_records_invents_no_membership(sigma):
+    def auc(model):
+        options = {"sigma": sigma, "starts": IMAGES, "backbone": lambda images: images.flatten(1)}
+        return roc_auc_score(
+            MEMBER, run(ATTACKS["hsj"](queries=80), model, IMAGES, LABELS, **options)["score"]
+        )
+
+    assert auc(OVERFITTED) > 0.8
+    assert auc(STRANGER) == pytest.approx(0.5, abs=3 / np.sqrt(3 * RECORDS))
+
+
 @every_attack
 def test_the_same_seed_gives_the_same_numbers_from_any_thread(attack):
     _, alone = audit(attack, OVERFITTED, 4, sigma=0.02)

@@ -2,7 +2,6 @@
 
 python tests/benchmarks/scale.py trials [500]   cost per trial, driver memory, and results past 1,000 runs
 python tests/benchmarks/scale.py folder         memory of a 500-image sweep on 10,000 and 100,000 files
-python tests/benchmarks/scale.py wide           time, its estimate and memory, on other backbones and sizes
 """
 
 import json
@@ -19,30 +18,8 @@ import psutil
 import safetensors.torch
 import timm
 from PIL import Image
-from sklearn.datasets import load_digits
 
 import doubledip
-from doubledip.models.bodies import random_body
-from doubledip.trial.cost import wall_seconds
-
-HSJ = {"backbone": "resnet18", "size": 100, "resolution": 32}
-WIDE = [
-    {
-        "backbone": "resnet18",
-        "size": 1000,
-        "frozen": 50,
-        "training.epochs": 1,
-        "attacks": "bim",
-        "records": 4,
-    },
-    {"backbone": "resnet18", "size": 5000, "resolution": 32, "records": 50},
-    {"backbone": "swin_t", "size": 32, "records": 2},
-    {"backbone": "vgg19", "size": 12, "records": 1},
-    {"backbone": "facenet", "size": 64, "records": 4},
-    HSJ | {"records": 16, "attacks": [{"hsj": 200}]},
-    HSJ | {"records": 64, "attacks": [{"hsj": 200}]},
-    HSJ | {"records": 16, "attacks": [{"hsj": 800}]},
-]
 
 
 def tiny_sweep(folder, dataset, size, seeds, sigmas):
@@ -114,31 +91,6 @@ def folder_memory(folder):
         print(f"{count:,} files: {seconds:.0f} s, driver peak {max(memory):.0f} MB")
 
 
-def wide(folder):
-    """Noisy digits stand in for the data, and generated weights for those of VGG-19 and FaceNet."""
-    random, digits = np.random.default_rng(0), load_digits()
-    picks = random.integers(0, len(digits.target), 10_300)
-    images = 14 * digits.images[picks].repeat(4, 1).repeat(4, 2)[..., None]
-    images = images + random.integers(0, 32, (len(picks), 32, 32, 3))
-    np.savez(folder / "data.npz", images=images.astype(np.uint8), labels=digits.target[picks])
-    for number, case in enumerate(WIDE):
-        sweep, file, home = dict(case), folder / "wide.yaml", folder / f"home{number}"
-        sweep["grid"] = {name: sweep.pop(name) for name in ("backbone", "size")} | {"dataset": "data.npz"}
-        if (name := case["backbone"]) in ("vgg19", "facenet"):
-            safetensors.torch.save_file(
-                random_body(name, 224, False, 0).state_dict(), folder / "w.safetensors"
-            )
-            sweep["weights"] = {name: "w.safetensors"}
-        file.write_text(json.dumps(sweep))
-        expected = wall_seconds(list(doubledip.plan(file, home=home)["core_seconds"]))[0]
-        seconds, _, peak = watched(file, home)
-        attacks = doubledip.results(file, home=home).filter(like="seconds_").sum(axis=None)
-        shown = ", ".join(f"{name} {value}" for name, value in case.items())
-        print(
-            f"| {shown} | {seconds:.0f} s | {expected:.0f} s | {attacks:.1f} s | {peak:,.0f} MB |", flush=True
-        )
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"trials": trials, "folder": folder_memory, "wide": wide}[sys.argv[1]](Path(scratch), *sys.argv[2:])
+        {"trials": trials, "folder": folder_memory}[sys.argv[1]](Path(scratch), *sys.argv[2:])

@@ -4,6 +4,7 @@ import torch
 
 from doubledip.defenses.registry import DEFENSES, Crossfit, NoDefense, Selena
 from doubledip.errors import TrainingDiverged
+from doubledip.models.layers import Conv
 from doubledip.training import features
 from doubledip.training.recipe import Recipe
 from doubledip.training.session import Session
@@ -54,6 +55,17 @@ def test_cached_training_matches_uncached(lab, monkeypatch, limits):
     for name, value in limits.items():
         monkeypatch.setattr(features, name, value)
     torch.testing.assert_close(lab.fit(network)[0].state, cached.state, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("resolution", [32, 64])
+def test_training_by_taps_matches_plain_convolutions(lab, monkeypatch, resolution):
+    network = lab.network(50, "resnet18", resolution=resolution)
+    (ours,) = lab.fit(network, 32)
+    monkeypatch.setattr(Conv, "suits_taps", lambda conv, x: False)
+    (plain,) = lab.fit(network, 32)
+    for name in network.trained:
+        start = lab.base("resnet18")[name.removeprefix("body.")]
+        assert (ours.state[name] - plain.state[name]).norm() < 0.02 * (plain.state[name] - start).norm()
 
 
 def test_the_trunk_sees_each_image_once(lab):

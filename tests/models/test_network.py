@@ -69,7 +69,7 @@ def test_winograd_convolutions_are_exact(side):
 
 @pytest.mark.parametrize(
     ("kernel", "stride", "side"),
-    [(3, 1, 2), (3, 1, 3), (3, 1, 4), (3, 1, 8), (3, 2, 3), (3, 2, 14), (1, 2, 4), (7, 1, 2)],
+    [(3, 1, 2), (3, 1, 3), (3, 1, 4), (3, 1, 8), (3, 2, 3), (3, 2, 14), (1, 2, 4), (3, 1, 1), (3, 2, 2)],
 )
 @pytest.mark.parametrize("layout", [torch.clone, tap_major])
 def test_convolutions_in_training_are_exact_in_value_and_gradient(kernel, stride, side, layout):

@@ -11,6 +11,7 @@ from torch import nn
 
 import doubledip
 from doubledip import InputError
+from doubledip.attacks import run as attack_run
 
 DIGITS = load_digits()
 IMAGES, LABELS = (DIGITS.images * 255 / 16).astype(np.uint8), DIGITS.target
@@ -113,6 +114,16 @@ def test_a_recipe_brings_reference_attacks_and_smoothing_adds_rows(linear, input
     settings = {"recipe": recipe, "resolution": 32, "smoothing": {"sigma": [0, 1], "samples": 1}}
     plain, noisy = audit(linear, attacks="lira", overrides=settings).results.to_dict("records")
     assert 0 < plain["auc_lira"] < 100 and noisy["acc"] < plain["acc"] - 20
+
+
+def test_a_recipe_guides_hsj_without_training_references(linear, inputs, monkeypatch, capsys):
+    imitated, imitate = [], attack_run.imitate
+    monkeypatch.setattr(attack_run, "imitate", lambda *given: imitated.append(1) or imitate(*given))
+    recipe = {"recipe.backbone": TINY, "recipe.weights": str(inputs / "tiny.safetensors")}
+    for overrides, count in (({}, 0), (recipe, 1)):
+        found = audit(linear, attacks=[{"hsj": 30}], overrides=overrides | {"records": 4, "resolution": 32})
+        assert len(imitated) == count and found.results["queries_hsj"][0] <= 30
+    assert "reference models" not in capsys.readouterr().err
 
 
 def test_a_file_and_an_mlflow_model_are_audited_alike_by_the_command(linear, clean, tmp_path):
