@@ -32,7 +32,7 @@ class Momentum:
             sgd(
                 weights,
                 gradients,
-                buffers,
+                [*buffers],
                 fused=True,
                 weight_decay=pace.weight_decay,
                 momentum=self._momentum,
