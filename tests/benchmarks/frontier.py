@@ -19,7 +19,7 @@ SMALL = {
     "smoothing.samples": 2,
     "attacks": [
         {"bim": {"records": 16}},
-        {"hsj": {"queries": 100, "records": 8}},
+        {"hsj": {"queries": 100, "records": 8, "sampling": "subspace"}},
         {"noise": {"copies": 4, "records": 40}},
         {"repeat": {"queries": 8, "records": 40}},
         {"calibrated": {"copies": 4, "records": 40}},
@@ -36,8 +36,8 @@ PARTS = {
     | ALONE
     | {"dataset": "cifar10", "seed": 0, "canaries": 50, "defense": ["none", "crossfit", "dp"]}
     | {"attacks": [{"oslo": {"records": 1}}, "entropy", "lira"]},
-    "deep": {"dataset": "gtsrb", "frozen": 15, "resolution": 64, "training.epochs": 20, "seed": [0, 1]}
-    | {"defense": ["none", "crossfit"], "smoothing.sigma": 0}
+    "deep": {"dataset": "gtsrb", "frozen": 15, "resolution": 64, "training.epochs": 20, "seed": 0}
+    | {"defense": ["none", "crossfit"], "smoothing.sigma": 0, "resources.cpu": 1}
     | {
         "attacks": [
             {"bim": {"records": 100}},
@@ -86,7 +86,14 @@ def main(data):
             for row in rivals
         ),
         seeds=means(seeds, "dataset", SHOWN),
-        deep=means(deep, "defense", ("gap", "bim", "hsj", "noise", "entropy")),
+        deep=table(
+            {"Defense": name(row), "Accuracy": interval(row.metrics, "acc")}
+            | {
+                each: interval(row.metrics, f"asr_{each}")
+                for each in ("gap", "bim", "hsj", "noise", "entropy")
+            }
+            for row in deep
+        ),
         canaries=table(
             {
                 "Defense": name(row),
