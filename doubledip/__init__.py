@@ -1,53 +1,59 @@
 """Measure and limit what a small image classifier reveals about its training set."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from doubledip.environment import opt_out
-from doubledip.errors import InputError
+from doubledip.errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from doubledip.api import (
-        audit,
-        export,
-        load_model,
-        model_uris,
-        plan,
-        predict,
-        records,
-        report,
-        results,
-        resume,
-        run,
-        status,
-        submit,
-        ui,
-    )
+    from doubledip.api.auditing import audit as audit
+    from doubledip.api.reading import model_uris as model_uris
+    from doubledip.api.reading import plan as plan
+    from doubledip.api.reading import records as records
+    from doubledip.api.reading import report as report
+    from doubledip.api.reading import results as results
+    from doubledip.api.reading import status as status
+    from doubledip.api.reading import ui as ui
+    from doubledip.api.running import follow as follow
+    from doubledip.api.running import resume as resume
+    from doubledip.api.running import run as run
+    from doubledip.api.running import submit as submit
+    from doubledip.api.serving import export as export
+    from doubledip.api.serving import load_model as load_model
+    from doubledip.api.serving import predict as predict
+    from doubledip.attacks.base import Attack as Attack
+    from doubledip.attacks.oracles import Chunk as Chunk
+    from doubledip.defenses.base import Defense as Defense
+    from doubledip.models.file_format import TrainedModel as TrainedModel
+    from doubledip.spec.recipe import Recipe as Recipe
+    from doubledip.training.sets import TrainingSet as TrainingSet
+    from doubledip.training.sgd import SGD as SGD
+    from doubledip.training.trainer import Trainer as Trainer
 
-__all__ = [
-    "InputError",
-    "audit",
-    "export",
-    "load_model",
-    "model_uris",
-    "plan",
-    "predict",
-    "records",
-    "report",
-    "results",
-    "resume",
-    "run",
-    "status",
-    "submit",
-    "ui",
-]
+#: The public names, by module. Each is imported on first use, which keeps `doubledip --help` quick.
+_PUBLIC = {
+    "api.running": ("run", "resume", "submit", "follow"),
+    "api.reading": ("plan", "status", "results", "report", "model_uris", "records", "ui"),
+    "api.auditing": ("audit",),
+    "api.serving": ("load_model", "predict", "export"),
+    "attacks.base": ("Attack",),
+    "attacks.oracles": ("Chunk",),
+    "defenses.base": ("Defense",),
+    "training.trainer": ("Trainer",),
+    "training.sets": ("TrainingSet",),
+    "models.file_format": ("TrainedModel",),
+    "training.sgd": ("SGD",),
+    "spec.recipe": ("Recipe",),
+    "errors": ("InputError",),
+}
+_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = list(_MODULE_OF)
 
 opt_out()
 
 
 def __getattr__(name: str) -> Any:
-    """The verbs load on first use, which keeps `doubledip --help` quick."""
-    if name not in __all__:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'doubledip' has no attribute {name!r}")
-    from doubledip import api
-
-    return getattr(api, name)
+    return getattr(import_module(f"doubledip.{_MODULE_OF[name]}"), name)

@@ -15,6 +15,7 @@ class TrainingDiverged(RuntimeError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """The remedy for a misspelt name: the nearest known one, or else all of them."""
     choices = sorted(known)
-    if near := difflib.get_close_matches(name.lower(), choices, n=1):
-        return f'did you mean "{near[0]}"?'
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if near := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
+        return f'did you mean "{by_lower_case[near[0]]}"?'
     return "use one of " + ", ".join(choices)

@@ -1,92 +1,88 @@
-"""Running a sweep here, or handing it to a cluster."""
+"""The verbs that run a sweep."""
 
-import contextlib
-import os
-from collections.abc import Callable
+from __future__ import annotations
 
-from doubledip.api.sweep import Sweep
+import sys
+from typing import TYPE_CHECKING, Unpack
+
+from doubledip.api.places import Places, open_workspace
+from doubledip.api.reading import results_frame
 from doubledip.errors import InputError
-from doubledip.orchestration.progress import Progress
-from doubledip.planning.locate import Manifest
-from doubledip.planning.staging import stage
-from doubledip.planning.state import Failure, State
-from doubledip.storage.lease import holder, lease
-from doubledip.tracking.entries import entries
-from doubledip.trial.spec import Trial
+from doubledip.reporting.tables import render
+from doubledip.runner.run import run_sweep, submit_sweep
+from doubledip.spec.document import Overrides
+from doubledip.sweep.locate import SweepLike
+from doubledip.sweep.sweep import Sweep
+from doubledip.tracking.links import ui_command
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
-def run(sweep: Sweep, address: str | None, *, resume: bool) -> bool:
-    """Whether every trial has finished."""
-    if resume and not Manifest.load(sweep.store, sweep.name):
-        raise InputError(
-            f'{sweep.file.file}: sweep "{sweep.name}" was never started in {sweep.store.location}; '
-            "start it with `doubledip run`, or check --home and --store"
+def run(
+    sweep: SweepLike,
+    *,
+    overrides: Overrides = (),
+    address: str | None = None,
+    show: bool = False,
+    **places: Unpack[Places],
+) -> DataFrame:
+    """Run what is not finished yet, and return the results. Running again is resuming.
+
+    `address` is a Ray cluster to join; by default a private Ray is started on this machine. A trial that
+    fails raises nothing: its rows have the status `failed`, and `status` gives the cause.
+    `show` prints the results too.
+    """
+    return _run(Sweep(sweep, open_workspace(places), overrides, fetch=True), address, show, resume=False)
+
+
+def resume(
+    sweep: SweepLike,
+    *,
+    overrides: Overrides = (),
+    address: str | None = None,
+    show: bool = False,
+    **places: Unpack[Places],
+) -> DataFrame:
+    """The same as `run`, but a sweep that was never started in this store is refused."""
+    return _run(Sweep(sweep, open_workspace(places), overrides, fetch=True), address, show, resume=True)
+
+
+def submit(
+    sweep: SweepLike,
+    *,
+    overrides: Overrides = (),
+    address: str | None = None,
+    detach: bool = False,
+    **places: Unpack[Places],
+) -> str:
+    """Run the sweep as a Ray job on the cluster whose dashboard is at `address`, and return the job's id.
+
+    It returns at once if `detach` is set, and otherwise when the job has ended. The job needs a `store` and a
+    `tracking_uri` that the cluster can reach.
+    """
+    job = submit_sweep(Sweep(sweep, open_workspace(places), overrides, fetch=True), address)
+    if not detach and follow(job, address=address) == 2:
+        raise InputError(f"job {job} refused the sweep; its log says why")
+    return job
+
+
+def follow(job: str, *, address: str | None = None) -> int:
+    """Copy a submitted job's log to stderr until the job ends, and return its exit status."""
+    from doubledip.runner.submission import Submitter
+
+    return Submitter(address).follow(job)
+
+
+def _run(sweep: Sweep, address: str | None, show: bool, *, resume: bool) -> DataFrame:
+    run_sweep(sweep, address, resume=resume)
+    rows = sweep.rows()
+    if show:
+        print(render(rows, "table"), end="", flush=True)
+    if any(row.status == "failed" for row in rows):
+        print(
+            "Some trials failed: `doubledip status` says why, and `doubledip resume` retries.",
+            file=sys.stderr,
         )
-    _open(sweep)
-    progress, failures = Progress(), dict[str, Failure]()
-    with lease(sweep.store, sweep.name) as claim, contextlib.ExitStack() as stack:
-        unfinished = _stage(sweep, progress)
-
-        def track() -> Callable[[list[Trial]], None]:
-            from doubledip.tracking.tracker import Tracker
-
-            settled = [trial for trial in sweep.trials if not sweep.state.missing(trial)]
-            tracker = stack.enter_context(Tracker(sweep.workspace, sweep.name, settled, progress.note))
-            return tracker.add
-
-        if unfinished:
-            progress.say("Starting Ray")
-            from doubledip.orchestration.driver import Driver
-
-            driver = Driver(sweep.file, sweep.state, claim, progress)
-            driver.run(address or os.environ.get("RAY_ADDRESS") or None, track)
-            failures = driver.failures
-        elif sweep.workspace.embedded and _tracked_in_full(sweep):
-            progress.say("Nothing to do: every trial has finished")
-        else:
-            progress.say("Every trial has finished; bringing MLflow up to date")
-            track()
-    if unfinished:
-        sweep.state = State(sweep.store, sweep.trials)
-        sweep.state.failures |= failures
-    return not any(sweep.state.missing(trial) for trial in sweep.trials)
-
-
-def submit(sweep: Sweep, address: str | None, *, detach: bool, announce: Callable[[str], None]) -> int:
-    """The job's exit status, or 0 when detached. `announce` gets the job's id as soon as it has one."""
-    from doubledip.orchestration.submission import Submitter, check_destinations
-
-    address = check_destinations(sweep.workspace, address or os.environ.get("RAY_ADDRESS"))
-    submitter = Submitter(address)
-    _open(sweep)
-    if claim := holder(sweep.store, sweep.name):
-        raise claim.refusal(sweep.name)
-    _stage(sweep, Progress())
-    announce(job := submitter.submit(sweep.name, sweep.workspace))
-    return 0 if detach else submitter.follow(job)
-
-
-def _open(sweep: Sweep) -> None:
-    """Bad input is refused before anything is stored."""
-    if sweep.trials:
-        sweep.workspace.create()
-        sweep.store.open(create=True)
-
-
-def _stage(sweep: Sweep, progress: Progress) -> list[Trial]:
-    unfinished = [trial for trial in sweep.trials if sweep.state.missing(trial)]
-    if unfinished:
-        progress.say(
-            f"{sweep.name}: {len(unfinished)} of {len(sweep.trials)} trials to run; staging data and weights"
-        )
-    stage(sweep.inputs, sweep.trials, unfinished)
-    for report in sweep.store.take_reports():
-        progress.note(report)
-    return unfinished
-
-
-def _tracked_in_full(sweep: Sweep) -> bool:
-    runs = sweep.tracked()
-    shown = {(row, run.content) for row, run in runs.items()}
-    whole = all((entry.identity, entry.content) in shown for entry in entries(sweep.state))
-    return whole and not any(run.running for run in runs.values())
+    print(f"Browse the runs: {ui_command(sweep.workspace)}", file=sys.stderr)
+    return results_frame(rows, sweep.attacks)

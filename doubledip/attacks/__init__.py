@@ -1,1 +1,1 @@
-"""Membership-inference attacks: `registry` holds their settings, and `run` carries them out."""
+"""Membership-inference attacks, one to a file. `base` is their interface, and `registry` lists them."""

@@ -8,16 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import torch
-from art.attacks import EvasionAttack, evasion
-from art.estimators.classification import PyTorchClassifier
-from art.exceptions import EstimatorError
-from torch import Tensor, nn
+from pydantic import ConfigDict, Field
 
-from doubledip.attacks.boundary import correct_rows, distances, find_starts, norm, search_line
+from doubledip.attacks.base import Access, Attack
+from doubledip.attacks.boundary import LINE_QUERIES, correct_rows, distances, find_starts, norm, search_line
 from doubledip.attacks.oracles import BudgetExceeded, Chunk, LabelOracle, ScoreOracle
-from doubledip.attacks.registry import LINE_QUERIES, Art
 from doubledip.errors import InputError, suggest
+from doubledip.lazy import Tensor, functional, torch
+from doubledip.models.smoothing import Model
 
 #: Attacks that walk in from a mislabelled image, and return the record itself if they find none.
 NEED_A_START = ("HopSkipJump", "BoundaryAttack")
@@ -27,15 +25,14 @@ NOT_DISTANCES = re.compile("Patch|Universal|Flickering|TensorFlow|LowProFool")
 _NUMPY_RANDOM = threading.Lock()
 
 
-class _Record(nn.Module):
+class _Record:
     """The target as ART sees it for one record. It remembers the nearest query that flipped the label."""
 
-    def __init__(self, attack: Art, chunk: Chunk[LabelOracle], row: Tensor, order: float) -> None:
-        super().__init__()
+    def __init__(self, attack: "Art", chunk: Chunk[LabelOracle], row: Tensor, order: float) -> None:
         self.attack, self.chunk, self.row, self.order = attack, chunk, row, order
         self.nearest: Tensor | None = None
 
-    def forward(self, images: Tensor) -> Tensor:
+    def answer(self, images: Tensor) -> Tensor:
         oracle = self.chunk.target
         images, rows = images.to(self.chunk.images).clamp(0, 1), self.row.expand(len(images))
         if oracle.queries[self.row] + len(images) + LINE_QUERIES * oracle.votes > oracle.budget:
@@ -43,7 +40,7 @@ class _Record(nn.Module):
         if isinstance(oracle, ScoreOracle):
             answers = oracle.log_probabilities(images, rows)[0].float()
         else:
-            answers = nn.functional.one_hot(oracle.labels(images, rows)[0], oracle.classes).float()
+            answers = functional.one_hot(oracle.labels(images, rows)[0], oracle.classes).float()
         changes = (images.detach() - self.chunk.images[self.row])[
             answers.argmax(1) != self.chunk.labels[rows]
         ]
@@ -54,28 +51,62 @@ class _Record(nn.Module):
         return answers.exp() if wants_probabilities else answers
 
 
-def check(attack: Art) -> None:
-    _algorithm(attack)
-    if NOT_DISTANCES.search(attack.attack):
-        raise InputError(
-            f"art.attack: {attack.attack} measures no distance; use HopSkipJump or DeepFool, say"
-        )
-    stand_in = nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 10))
-    _build(attack, stand_in, (3, 32, 32), 10)
+class Art(Attack):
+    """Any evasion attack of the Adversarial Robustness Toolbox; further settings are its arguments."""
 
+    model_config = ConfigDict(extra="allow")
+    shorthand = "attack"
+    is_distance = True
 
-def measure(attack: Art, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
-    order, rows = _order(attack), correct_rows(chunk)
-    found = chunk.images.new_full(rows.shape, math.inf)
-    for index, row in enumerate(rows):
-        change = _perturb(_Record(attack, chunk, row, order))
-        if change is not None:
-            # This gives a distance to attacks of a fixed size, and checks the others' claim to have flipped.
-            change, flipped = search_line(
-                chunk, row[None], change[None], flips=False, stride=0.02, tolerance=0.005
+    attack: str = Field(pattern=r"^[A-Za-z]\w*$")
+    queries: int = Field(100_000, ge=200)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    @property
+    def access(self) -> Access:  # type: ignore[override]
+        if self.attack in ("HopSkipJump", "BoundaryAttack", "SignOPTAttack", "GeoDA"):
+            return "labels"
+        if self.attack in ("SimBA", "SquareAttack", "ZooAttack", "PixelAttack", "ThresholdAttack"):
+            return "scores"
+        return "gradients"
+
+    @property
+    def column(self) -> str:
+        return f"art_{self.attack.lower()}"
+
+    @property
+    def budget(self) -> int:
+        return self.queries
+
+    @property
+    def cost(self) -> float:
+        steps = self.arguments.get("max_iter")
+        steps = max(steps, 1) if isinstance(steps, int) else 50
+        return min(self.queries, 10 * steps if self.access == "gradients" else 70 * steps**1.5)
+
+    def check(self) -> None:
+        _algorithm(self)
+        if NOT_DISTANCES.search(self.attack):
+            raise InputError(
+                f"art.attack: {self.attack} measures no distance; use HopSkipJump or DeepFool, say"
             )
-            found[index] = norm(change, order).where(flipped, math.inf)[0]
-    return distances(chunk, rows, found, order)
+        _build(self, lambda images: images.flatten(1)[:, :10], (3, 32, 32), 10)
+
+    def measure(self, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
+        order, rows = _order(self), correct_rows(chunk)
+        found = chunk.images.new_full(rows.shape, math.inf)
+        for index, row in enumerate(rows):
+            change = _perturb(_Record(self, chunk, row, order))
+            if change is not None:
+                # This gives a distance to attacks of a fixed size, and checks that the others flipped.
+                change, flipped = search_line(
+                    chunk, row[None], change[None], flips=False, stride=0.02, tolerance=0.005
+                )
+                found[index] = norm(change, order).where(flipped, math.inf)[0]
+        return distances(chunk, rows, found, order)
 
 
 def _perturb(record: _Record) -> Tensor | None:
@@ -87,11 +118,11 @@ def _perturb(record: _Record) -> Tensor | None:
             return None
         start = {"x_adv_init": starts.cpu().numpy()}
         record.nearest = (starts - image)[0]
-    truth = nn.functional.one_hot(chunk.labels[rows], chunk.target.classes).float().cpu().numpy()
+    truth = functional.one_hot(chunk.labels[rows], chunk.target.classes).float().cpu().numpy()
     seed = int(torch.randint(2**32, (), generator=chunk.generator, device=image.device))
     with _NUMPY_RANDOM, torch.enable_grad(), suppress(BudgetExceeded):
         np.random.seed(seed)
-        algorithm = _build(attack, record, tuple(image.shape[1:]), chunk.target.classes)
+        algorithm = _build(attack, record.answer, tuple(image.shape[1:]), chunk.target.classes)
         result = algorithm.generate(image.cpu().numpy(), truth, **start)
         change = (torch.as_tensor(result).to(image) - image)[0].nan_to_num()
         if record.nearest is None and change.any():
@@ -100,14 +131,15 @@ def _perturb(record: _Record) -> Tensor | None:
 
 
 def _algorithm(attack: Art) -> Any:
+    from art.attacks import EvasionAttack, evasion
+
     known = {
         name: kind
         for name, kind in inspect.getmembers(evasion, inspect.isclass)
         if issubclass(kind, EvasionAttack)
     }
     if attack.attack not in known:
-        near = {name.lower(): name for name in known}.get(attack.attack.lower())
-        remedy = f'did you mean "{near}"?' if near else suggest(attack.attack, known)
+        remedy = suggest(attack.attack, known)
         raise InputError(f'art.attack: ART has no evasion attack "{attack.attack}"; {remedy}')
     return known[attack.attack]
 
@@ -123,7 +155,10 @@ def _order(attack: Art) -> float:
     )
 
 
-def _build(attack: Art, model: nn.Module, shape: tuple[int, ...], classes: int) -> Any:
+def _build(attack: Art, answer: Model, shape: tuple[int, ...], classes: int) -> Any:
+    from art.estimators.classification import PyTorchClassifier
+    from art.exceptions import EstimatorError
+
     algorithm, arguments = _algorithm(attack), attack.arguments
     known = list(inspect.signature(algorithm).parameters)[1:]
     for name in arguments:
@@ -132,8 +167,10 @@ def _build(attack: Art, model: nn.Module, shape: tuple[int, ...], classes: int) 
     if arguments.get("targeted"):
         raise InputError("art.targeted: the distance is to the nearest other class; remove this setting")
     defaults = {name: False for name in ("verbose", "targeted") if name in known}
+    model = torch.nn.Module()
+    model.forward = answer
     classifier = PyTorchClassifier(
-        model, nn.CrossEntropyLoss(), shape, classes, clip_values=(0, 1), device_type="cpu"
+        model, torch.nn.CrossEntropyLoss(), shape, classes, clip_values=(0, 1), device_type="cpu"
     )
     try:
         return algorithm(classifier, **defaults | arguments)

@@ -6,27 +6,44 @@ and then resizes it to where the linearised margin is zero. A search along the r
 
 import math
 
-import torch
-from torch import Tensor
+from pydantic import Field
 
-from doubledip.attacks.boundary import correct_rows, distances, norm, per_image, search_line
-from doubledip.attacks.oracles import Chunk, GradientOracle
-from doubledip.attacks.registry import Bim
+from doubledip.attacks.base import GRADIENT_COST, Attack
+from doubledip.attacks.boundary import LINE_QUERIES, correct_rows, distances, norm, per_image, search_line
+from doubledip.attacks.oracles import VOTES, Chunk, GradientOracle
+from doubledip.lazy import Tensor, torch
 
 #: The first and last turn after the opening full step, as shares of the perturbation's size.
 TURNS = (0.8, 0.4)
 MOMENTUM = 0.5
 
 
-def measure(attack: Bim, chunk: Chunk[GradientOracle]) -> dict[str, Tensor]:
-    rows = correct_rows(chunk)
-    found = chunk.images.new_zeros(0)
-    if len(rows):
-        change = _descend(chunk, rows, attack.steps)
-        stride, tolerance = (0.04, 0.02) if chunk.target.jitter else (0.005, 0.005)
-        change, flipped = search_line(chunk, rows, change, flips=False, stride=stride, tolerance=tolerance)
-        found = norm(change, math.inf).where(flipped, math.inf)
-    return distances(chunk, rows, found, math.inf)
+class Bim(Attack):
+    shorthand = "steps"
+    access = "gradients"
+    is_distance = True
+
+    steps: int = Field(6, ge=1, le=10_000)
+
+    @property
+    def budget(self) -> int:
+        return VOTES * (1 + LINE_QUERIES) + self.steps
+
+    @property
+    def cost(self) -> float:
+        return 0.85 * (GRADIENT_COST * self.steps + 5)
+
+    def measure(self, chunk: Chunk[GradientOracle]) -> dict[str, Tensor]:
+        rows = correct_rows(chunk)
+        found = chunk.images.new_zeros(0)
+        if len(rows):
+            change = _descend(chunk, rows, self.steps)
+            stride, tolerance = (0.04, 0.02) if chunk.target.jitter else (0.005, 0.005)
+            change, flipped = search_line(
+                chunk, rows, change, flips=False, stride=stride, tolerance=tolerance
+            )
+            found = norm(change, math.inf).where(flipped, math.inf)
+        return distances(chunk, rows, found, math.inf)
 
 
 def _descend(chunk: Chunk[GradientOracle], rows: Tensor, steps: int) -> Tensor:

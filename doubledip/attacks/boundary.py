@@ -2,12 +2,12 @@
 
 import math
 
-import torch
-from torch import Tensor
+from doubledip.attacks.oracles import Chunk, LabelOracle
+from doubledip.lazy import Tensor, torch
+from doubledip.models.pixels import to_tensor
 
-from doubledip.attacks.oracles import Chunk, LabelOracle, as_pixels
-from doubledip.attacks.registry import LINE_QUERIES
-
+#: The most label queries that one search along a line takes, before voting.
+LINE_QUERIES = 16
 #: Images tried before a record is given up as unflipped.
 START_TRIES = 128
 
@@ -41,7 +41,7 @@ def find_starts(chunk: Chunk[LabelOracle], rows: Tensor) -> tuple[Tensor, Tensor
     images = chunk.images[rows]
     apart = images.new_empty(len(rows), len(chunk.starts))
     for first in range(0, len(chunk.starts), 32):
-        spare = as_pixels(chunk.starts[first : first + 32], images.device)
+        spare = to_tensor(chunk.starts[first : first + 32], images.device)
         apart[:, first : first + 32] = torch.cdist(images.flatten(1), spare.flatten(1))
     nearest = apart.argsort(dim=1, stable=True).cpu().numpy()
     starts, found = images.clone(), torch.zeros_like(rows, dtype=torch.bool)
@@ -51,7 +51,7 @@ def find_starts(chunk: Chunk[LabelOracle], rows: Tensor) -> tuple[Tensor, Tensor
             break
         rank = attempt - attempt // 4
         if attempt % 4 < 3 and rank < len(chunk.starts):
-            starts[todo] = as_pixels(chunk.starts[nearest[todo.cpu().numpy(), rank]], images.device)
+            starts[todo] = to_tensor(chunk.starts[nearest[todo.cpu().numpy(), rank]], images.device)
         else:
             colour = 0.5 + 0.4 * chunk.randn(len(todo), images.shape[1], 1, 1)
             starts[todo] = (colour + 0.3 * chunk.randn(len(todo), *images.shape[1:])).clamp(0, 1)

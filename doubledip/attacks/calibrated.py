@@ -1,18 +1,23 @@
 """Difficulty calibration (Watson et al. 2022) of the noise score: is it nearer its IN or its OUT mean?"""
 
+from typing import Any
+
 import numpy as np
+from pydantic import Field
 
 from doubledip.attacks.calibration import fit_normal
-from doubledip.attacks.noise import measure
+from doubledip.attacks.noise import Noise
 from doubledip.attacks.oracles import Measured
-from doubledip.attacks.registry import Calibrated
-
-__all__ = ["measure", "score"]
 
 
-def score(attack: Calibrated, measured: Measured, inside: np.ndarray) -> np.ndarray:
-    robustness = measured["kept"].mean(-1, dtype=np.float64)
-    observed, references = robustness[:, 0], robustness[:, 1:]
-    mean_in, _ = fit_normal(references, inside.T, pool=True)
-    mean_out, _ = fit_normal(references, ~inside.T, pool=True)
-    return (mean_in - mean_out) * (observed - (mean_in + mean_out) / 2)
+class Calibrated(Noise):
+    needs_references = True
+
+    copies: int = Field(6, ge=1, le=100_000)
+
+    def score(self, measured: Measured, inside: Any) -> np.ndarray:
+        robustness = measured["kept"].mean(-1, dtype=np.float64)
+        observed, references = robustness[:, 0], robustness[:, 1:]
+        mean_in, _ = fit_normal(references, inside.T, pool=True)
+        mean_out, _ = fit_normal(references, ~inside.T, pool=True)
+        return (mean_in - mean_out) * (observed - (mean_in + mean_out) / 2)

@@ -1,10 +1,9 @@
 """Compare a record's statistic under the target with that under its IN and OUT reference models."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from doubledip.attacks.oracles import Chunk, ScoreOracle, split_by_label
+from doubledip.lazy import Tensor, torch
 
 
 def log_odds(chunk: Chunk[ScoreOracle]) -> Tensor:

@@ -1,11 +1,13 @@
 """The paper's entropy attack: the negated cross-entropy loss, log p_y."""
 
-from torch import Tensor
-
+from doubledip.attacks.base import Attack
 from doubledip.attacks.oracles import Chunk, ScoreOracle, split_by_label
-from doubledip.attacks.registry import Entropy
+from doubledip.lazy import Tensor
 
 
-def measure(attack: Entropy, chunk: Chunk[ScoreOracle]) -> dict[str, Tensor]:
-    own, _ = split_by_label(chunk.target.log_probabilities(chunk.images), chunk.labels)
-    return {"score": own[0]}
+class Entropy(Attack):
+    access = "scores"
+
+    def measure(self, chunk: Chunk[ScoreOracle]) -> dict[str, Tensor]:
+        own, _ = split_by_label(chunk.target.log_probabilities(chunk.images), chunk.labels)
+        return {"score": own[0]}

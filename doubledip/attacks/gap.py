@@ -1,10 +1,12 @@
 """The gap attack (Yeom et al. 2018): a record is a member if the model labels it correctly."""
 
-from torch import Tensor
-
+from doubledip.attacks.base import Attack
 from doubledip.attacks.oracles import Chunk, LabelOracle
-from doubledip.attacks.registry import Gap
+from doubledip.lazy import Tensor
 
 
-def measure(attack: Gap, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
-    return {"score": chunk.target.correct(chunk.images)[0]}
+class Gap(Attack):
+    fixed_threshold = 0.5
+
+    def measure(self, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
+        return {"score": chunk.target.correct(chunk.images)[0]}

@@ -7,12 +7,12 @@ Where the backbone is public, the walk starts from the best that an imitation of
 """
 
 import math
+from typing import Literal
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import avg_pool2d, pad
+from pydantic import Field
 
+from doubledip.attacks.base import GRADIENT_COST, Attack
 from doubledip.attacks.boundary import (
     correct_rows,
     distances,
@@ -23,8 +23,8 @@ from doubledip.attacks.boundary import (
     unit,
 )
 from doubledip.attacks.oracles import Chunk, LabelOracle
-from doubledip.attacks.registry import GUIDED_STEPS, Hsj
 from doubledip.attacks.subspace import Subspace
+from doubledip.lazy import Tensor, functional, torch
 
 #: Probes of one record that are sent together.
 GROUP = 2
@@ -38,25 +38,48 @@ SETTLING = 55
 LATE = 1.5
 #: The share of probes that should flip the label. Below a half, the walk stays nearer the record.
 FLIP_RATE = 0.35
+#: The gradients of a surrogate that are taken for each record.
+GUIDED_STEPS = 10
 #: A surrogate's steps begin at this share of the distance to the start, then turn and resize it.
 GUIDED_RADIUS = 0.06
 GUIDED_TURNS = np.linspace(0.7, 0.25, GUIDED_STEPS).tolist()
 GUIDED_RESIZES = np.geomspace(0.6, 0.08, GUIDED_STEPS).tolist()
 
 
-def measure(attack: Hsj, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
-    rows = correct_rows(chunk)
-    starts, started = find_starts(chunk, rows)
-    found = chunk.images.new_full(rows.shape, math.inf)
-    if started.any():
-        rows_left, change = rows[started], (starts - chunk.images[rows])[started]
-        subspace = Subspace(chunk, white=attack.sampling == "published")
-        change, _ = search_line(chunk, rows_left, change, flips=True, stride=1, tolerance=0.3)
-        if chunk.surrogate:
-            change = _follow_surrogate(chunk, rows_left, change)
-        change = _try_shortcuts(chunk, rows_left, change, subspace)
-        found[started] = _walk(chunk, rows_left, change, subspace)
-    return distances(chunk, rows, found, 2)
+class Hsj(Attack):
+    shorthand = "queries"
+    is_distance = True
+
+    queries: int = Field(1000, ge=10, le=10_000_000)
+    #: `guided` first follows the public backbone's gradients. `published` probes with white noise.
+    sampling: Literal["guided", "subspace", "published"] = "guided"
+
+    @property
+    def wants_surrogate(self) -> bool:
+        return self.sampling == "guided"
+
+    @property
+    def budget(self) -> int:
+        return self.queries
+
+    @property
+    def cost(self) -> float:
+        guide = GRADIENT_COST * GUIDED_STEPS if self.wants_surrogate else 0
+        return 0.85 * (self.queries + guide)  # misclassified records cost one query
+
+    def measure(self, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
+        rows = correct_rows(chunk)
+        starts, started = find_starts(chunk, rows)
+        found = chunk.images.new_full(rows.shape, math.inf)
+        if started.any():
+            rows_left, change = rows[started], (starts - chunk.images[rows])[started]
+            subspace = Subspace(chunk, white=self.sampling == "published")
+            change, _ = search_line(chunk, rows_left, change, flips=True, stride=1, tolerance=0.3)
+            if chunk.surrogate:
+                change = _follow_surrogate(chunk, rows_left, change)
+            change = _try_shortcuts(chunk, rows_left, change, subspace)
+            found[started] = _walk(chunk, rows_left, change, subspace)
+        return distances(chunk, rows, found, 2)
 
 
 def _follow_surrogate(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor) -> Tensor:
@@ -83,10 +106,10 @@ def _follow_surrogate(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor) -
 def _try_shortcuts(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Subspace) -> Tensor:
     """Swap each change for a shorter blur, shift, fade or noise, if one of those flips the label too."""
     images = chunk.images[rows]
-    padded = pad(images, (1, 1, 1, 1), mode="replicate")
+    padded = functional.pad(images, (1, 1, 1, 1), mode="replicate")
     shortcuts = (
         *subspace.draw(2, torch.ones_like(images), progress=0),
-        avg_pool2d(padded, 3, 1) - images,
+        functional.avg_pool2d(padded, 3, 1) - images,
         padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2],
         padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
         images.mean(1, keepdim=True) - images,

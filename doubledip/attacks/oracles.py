@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from doubledip.attacks.registry import VOTES
-from doubledip.smoothing import LOG_ZERO, Smoothed
+from doubledip.lazy import Tensor, torch
+from doubledip.models.smoothing import LOG_ZERO, Smoothed
 
+#: Repeats of each decisive query to a smoothed model.
+VOTES = 3
 #: Noised copies behind one gradient of a smoothed model. Each step draws new ones.
 GRADIENT_SAMPLES = 4
 
@@ -115,12 +115,12 @@ class Chunk(Generic[Oracle]):
     images: Tensor  # float [B, 3, H, W] in [0, 1]
     labels: Tensor
     starts: np.ndarray  # spare images, uint8 [S, H, W, 3]
-    generator: torch.Generator
+    generator: "torch.Generator"
     target: Oracle
-    #: The attacker's own models, so fully open to it, and which trained on which record [R, B].
+    #: The attacker's own R reference models, and whether each trained on each record [R, B].
     references: GradientOracle | None
     inside: Tensor | None
-    #: Its imitation of the target, where the attack wants one and the backbone is public.
+    #: The attacker's imitation of the target, where the attack wants one and the backbone is public.
     surrogate: GradientOracle | None
 
     @property
@@ -136,8 +136,3 @@ class Chunk(Generic[Oracle]):
         if self.references is not None:
             answers.append(self.references.correct(images))
         return torch.cat(answers).T
-
-
-def as_pixels(images: np.ndarray, device: torch.device | str) -> Tensor:
-    """uint8 [B, H, W, 3] to float [B, 3, H, W] in [0, 1]."""
-    return torch.tensor(images, device=device).permute(0, 3, 1, 2).contiguous() / 255

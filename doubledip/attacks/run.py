@@ -1,18 +1,17 @@
 """Carry out an attack: `measure` queries models about a chunk of records, `score` ranks all the records."""
 
 from dataclasses import dataclass, replace
-from importlib import import_module
-from types import ModuleType
 
 import numpy as np
 import torch
 
-from doubledip.attacks.oracles import Chunk, GradientOracle, LabelOracle, Measured, ScoreOracle, as_pixels
-from doubledip.attacks.registry import Attack
+from doubledip.attacks.base import Attack
+from doubledip.attacks.oracles import Chunk, GradientOracle, LabelOracle, Measured, ScoreOracle
 from doubledip.attacks.surrogate import Backbone, imitate
 from doubledip.errors import InputError
-from doubledip.keys import seed_of
-from doubledip.smoothing import Model, Smoothed
+from doubledip.models.pixels import to_tensor
+from doubledip.models.smoothing import Model, Smoothed
+from doubledip.spec.keys import seed_of
 
 ORACLES = {"labels": LabelOracle, "scores": ScoreOracle, "gradients": GradientOracle}
 #: The budget of the attacker's own models.
@@ -71,20 +70,16 @@ def measure(
         imitation = target.smoothed(target.surrogate, seed_of(seed, "surrogate")).with_samples(1)
         surrogate = GradientOracle(imitation, truth, budget=UNLIMITED)
     generator = torch.Generator(target.device).manual_seed(seed_of(seed, "attack"))
-    pixels = as_pixels(images, target.device)
+    pixels = to_tensor(images, target.device)
     chunk = Chunk(pixels, truth, starts, generator, oracle, references, trained_on, surrogate)
     with torch.no_grad():
-        found = _algorithm(attack).measure(attack, chunk)
+        found = attack.measure(chunk)
+    if not isinstance(found, dict) or any(each.shape[:1] != truth.shape for each in found.values()):
+        raise InputError(f"{attack.name}: `measure` must return a dict of tensors with a row for each record")
     found["queries"] = oracle.queries
     return {name: values.cpu().contiguous().numpy() for name, values in found.items()}
 
 
 def score(attack: Attack, measured: Measured, inside: np.ndarray | None) -> np.ndarray:
     """Scores [N], or L candidates for them [N, L], from all chunks' measurements; higher means member."""
-    algorithm = _algorithm(attack)
-    scores = algorithm.score(attack, measured, inside) if hasattr(algorithm, "score") else measured["score"]
-    return np.asarray(scores, dtype=np.float64)
-
-
-def _algorithm(attack: Attack) -> ModuleType:
-    return import_module(f"doubledip.attacks.{attack.name}")
+    return np.asarray(attack.score(measured, inside), dtype=np.float64)

@@ -2,11 +2,8 @@
 
 import math
 
-import torch
-from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate, normalize
-
 from doubledip.attacks.oracles import Chunk, LabelOracle
+from doubledip.lazy import Tensor, functional, torch
 
 #: Brightness, red against blue, and green against magenta.
 COLOURS = ((1.0, 1.0, 1.0), (1.0, 0.0, -1.0), (1.0, -2.0, 1.0))
@@ -31,7 +28,7 @@ class Subspace:
         amplitudes, cutoffs = torch.tensor([AMPLITUDES, CUTOFFS])[..., None, None]
         fade = torch.exp(-((torch.hypot(down[:, None], across) / cutoffs) ** 4))
         self._spectrum = (amplitudes * fade).clamp(min=FLOOR).to(device)
-        self._colours = normalize(torch.tensor(COLOURS, device=device))
+        self._colours = functional.normalize(torch.tensor(COLOURS, device=device))
         self._shape = shape if white else self._spectrum.shape
         self.dimensions = self._shape.numel()
 
@@ -50,11 +47,13 @@ class Subspace:
 
 def _energy(changes: Tensor) -> Tensor:
     """The mean square around each pixel, over about a tenth of the image's side."""
-    coarse = adaptive_avg_pool2d(changes.square().mean(1, keepdim=True), 32)
-    return interpolate(avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), changes.shape[2:])
+    coarse = functional.adaptive_avg_pool2d(changes.square().mean(1, keepdim=True), 32)
+    return functional.interpolate(
+        functional.avg_pool2d(coarse, 3, 1, 1, count_include_pad=False), changes.shape[2:]
+    )
 
 
 def _cosines(side: int) -> Tensor:
     """The lowest rows of the orthonormal cosine transform."""
     frequencies = torch.arange(min(side, FREQUENCIES))[:, None]
-    return normalize(torch.cos(frequencies * (torch.arange(side) + 0.5) * math.pi / side))
+    return functional.normalize(torch.cos(frequencies * (torch.arange(side) + 0.5) * math.pi / side))

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from doubledip.attacks.oracles import as_pixels
-from doubledip.smoothing import Model, Smoothed
+from doubledip.models.pixels import to_tensor
+from doubledip.models.smoothing import Model, Smoothed
 
 #: From images [B, 3, H, W] in [0, 1] to features [B, D], differentiably.
 Backbone = Callable[[Tensor], Tensor]
@@ -22,7 +22,7 @@ def imitate(target: Smoothed, backbone: Backbone, spare: np.ndarray, device: tor
     """It takes one label query for each of the `spare` images, whatever the number of records."""
     found, answers = [], []
     for start in range(0, len(spare), target.batch):
-        images = as_pixels(spare[start : start + target.batch], device)
+        images = to_tensor(spare[start : start + target.batch], device)
         found.append(backbone(images).double())
         answers.append(target.labels(images)[0])
     features = torch.cat(found)

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from doubledip.data import Catalog, Dataset
 from doubledip.data.source import some
 from doubledip.errors import InputError
-from doubledip.smoothing import Model
+from doubledip.models.smoothing import Model
 
 ANYWAY = "if that is truly so, add --set checks=false"
 

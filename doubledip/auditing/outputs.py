@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from doubledip.attacks.registry import Access
-from doubledip.auditing.candidate import Candidate
+from doubledip.attacks.base import Access
+from doubledip.auditing.model import AuditedModel
 from doubledip.errors import InputError
-from doubledip.smoothing import Model
+from doubledip.models.smoothing import Model
 
 #: The logit of a label that is all that the model tells.
 CERTAIN = 30.0
@@ -28,16 +28,16 @@ class Outputs:
     count: int | None
 
 
-def read_outputs(candidate: Candidate, sample: torch.Tensor, classes: Sequence[str]) -> Outputs:
+def read_outputs(audited: AuditedModel, sample: torch.Tensor, classes: Sequence[str]) -> Outputs:
     """Find out from the answers to `sample` what the model returns."""
     lock = threading.Lock()
 
     def ask(images: torch.Tensor) -> Any:
-        if candidate.differentiable:
-            answer = candidate.ask(images)
+        if audited.differentiable:
+            answer = audited.ask(images)
         else:
             with lock:  # A user's function need not be safe in threads.
-                answer = candidate.ask(images)
+                answer = audited.ask(images)
         return getattr(answer, "logits", answer)
 
     try:
@@ -45,18 +45,18 @@ def read_outputs(candidate: Candidate, sample: torch.Tensor, classes: Sequence[s
             answer = _array(ask(sample))
     except Exception as error:
         raise InputError(
-            f"{candidate.name} failed on float images of shape {tuple(sample.shape)} in [0, 1]: "
+            f"{audited.name} failed on float images of shape {tuple(sample.shape)} in [0, 1]: "
             f"{type(error).__name__}: {error}; resize and normalise inside the model, or --set image_size=N"
         ) from error
     if answer.ndim not in (1, 2) or len(answer) != len(sample):
         raise InputError(
-            f"{candidate.name} returned shape {answer.shape} for {len(sample)} images; "
+            f"{audited.name} returned shape {answer.shape} for {len(sample)} images; "
             "return one label, or one row of scores, for each"
         )
     if answer.dtype.kind != "f" or (answer.size == len(answer) and (answer == answer.round()).all()):
         return _labels(ask, answer, classes)
     if not np.isfinite(answer).all():
-        raise InputError(f"{candidate.name} returned NaN or infinite scores; check its weights")
+        raise InputError(f"{audited.name} returned NaN or infinite scores; check its weights")
     single = answer.size == len(answer)
     probabilities = (
         answer.min() >= 0 and answer.max() <= 1 and (single or np.allclose(answer.sum(1), 1, atol=1e-2))
@@ -72,11 +72,9 @@ def read_outputs(candidate: Candidate, sample: torch.Tensor, classes: Sequence[s
             scores = torch.cat([1 - scores if probabilities else 0 * scores, scores], 1)
         return (scores.clamp_min(torch.finfo(scores.dtype).tiny).log() if probabilities else scores)[None]
 
-    access: Access = (
-        "gradients" if candidate.differentiable and _has_gradient(logits, sample[:2]) else "scores"
-    )
+    access: Access = "gradients" if audited.differentiable and _has_gradient(logits, sample[:2]) else "scores"
     return Outputs(
-        logits, access, candidate.card.classes if candidate.card else None, 2 if single else answer.shape[1]
+        logits, access, audited.card.classes if audited.card else None, 2 if single else answer.shape[1]
     )
 
 

@@ -1,11 +1,11 @@
-"""The command line: a thin layer on `doubledip.api`, which each command imports only when it runs."""
+"""The command line: a thin layer on the public functions of `doubledip`."""
 
 import signal
 import sys
 
+from doubledip import InputError
 from doubledip.cli import models, sweeps  # noqa: F401 (they register their commands, in this order)
 from doubledip.cli.options import app
-from doubledip.errors import InputError
 
 
 def main() -> None:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from doubledip.cli.options import Home, ModelName, Set, Tracking, app, overrides
+import doubledip
+from doubledip.cli.options import Home, ModelName, Set, Tracking, TrustCode, app, overrides
 
 Images = Annotated[str, typer.Option(metavar="DATA", help="A folder of classes, a manifest or an .npz.")]
 
@@ -23,38 +24,41 @@ def audit(
     ] = None,
     out: Annotated[Path, typer.Option(help="For results.csv, records.csv and report.html.")] = Path("audit"),
     weights: Annotated[Path | None, typer.Option(help="The trained weights of a backbone.")] = None,
+    trust_code: TrustCode = False,
     settings: Set = None,
     home: Home = None,
     tracking_uri: Tracking = None,
 ) -> None:
     """Attack a model that you already have."""
-    from doubledip import api
-    from doubledip.cli import screens
-
-    found = api.audit(
+    found = doubledip.audit(
         model,
         members,
         nonmembers,
         attacks=attacks,
         out=out,
         weights=weights,
+        trust_code=trust_code,
         overrides=overrides(settings),
         home=home,
         tracking_uri=tracking_uri,
     )
-    screens.results(found.rows)
+    print(found, end="")
     print(f"Report: {out / 'report.html'}", file=sys.stderr)
 
 
 @app.command()
-def predict(model: ModelName, images: list[Path], home: Home = None, tracking_uri: Tracking = None) -> None:
+def predict(
+    model: ModelName,
+    images: list[Path],
+    trust_code: TrustCode = False,
+    home: Home = None,
+    tracking_uri: Tracking = None,
+) -> None:
     """Label images with a protected model, as CSV."""
-    from doubledip import api
-    from doubledip.reporting.tables import csv_text
-
-    labels = api.predict(model, images, home=home, tracking_uri=tracking_uri).tolist()
     sys.stdout.write(
-        csv_text([{"image": str(i), "label": label} for i, label in zip(images, labels, strict=True)])
+        doubledip.predict(
+            model, images, as_csv=True, trust_code=trust_code, home=home, tracking_uri=tracking_uri
+        )
     )
 
 
@@ -69,6 +73,4 @@ def export(
     tracking_uri: Tracking = None,
 ) -> None:
     """Copy a model into a folder that needs no tracking server."""
-    from doubledip import api
-
-    print(api.export(model, out, scores=scores, home=home, tracking_uri=tracking_uri))
+    print(doubledip.export(model, out, scores=scores, home=home, tracking_uri=tracking_uri))

@@ -1,11 +1,12 @@
 """The application, and the options that several commands share."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from doubledip.errors import InputError
+from doubledip import InputError
 
 app = typer.Typer(
     help="Measure and limit what an image classifier reveals about its training set. "
@@ -16,9 +17,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-SweepName = Annotated[
-    str, typer.Argument(metavar="SWEEP", help="A YAML file, or a name such as quickstart or paper/table3.")
-]
+_SWEEP = "A YAML file, or a name such as quickstart or paper/table3."
+Sweep = Annotated[str, typer.Argument(metavar="SWEEP", help=_SWEEP)]
+Sweeps = Annotated[list[str], typer.Argument(metavar="SWEEP...", help=f"{_SWEEP} Several are joined.")]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A URI such as runs:/ID/model, or a folder.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")]
 Data = Annotated[list[str] | None, typer.Option(metavar="NAME=PATH", help="Read a named dataset from here.")]
@@ -28,15 +29,15 @@ Home = Annotated[
 Store = Annotated[str | None, typer.Option(help="A store on NFS or s3://. [env: DOUBLEDIP_STORE]")]
 Tracking = Annotated[str | None, typer.Option(help="An MLflow server. [env: MLFLOW_TRACKING_URI]")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster. [env: RAY_ADDRESS]")]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python file that the model carries.")]
 
 
-def overrides(settings: list[str] | None, data: list[str] | None = None) -> dict[str, object]:
-    from doubledip.sweep.document import parse_overrides
-
-    found = parse_overrides(settings or [])
+def overrides(settings: list[str] | None, data: list[str] | None = None) -> list[str]:
+    """`--set` and `--data` as the verbs take them."""
+    found = list(settings or [])
     for place in data or []:
         name, _, path = place.partition("=")
         if not path:
             raise InputError(f"--data {place}: write it as NAME=PATH, as in --data cifar10=./cifar10.npz")
-        found[f"datasets.{name}"] = path
+        found.append(f"datasets.{name}={json.dumps(path, ensure_ascii=False)}")
     return found

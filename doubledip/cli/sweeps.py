@@ -1,172 +1,132 @@
 """The commands that take a sweep."""
 
-from __future__ import annotations
-
 import inspect
-import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from doubledip.cli.options import Address, Data, Home, Set, Store, SweepName, Tracking, app, overrides
-
-if TYPE_CHECKING:
-    from doubledip.api.sweep import Sweep
-else:
-    Sweep = None
+import doubledip
+from doubledip.cli.options import Address, Data, Home, Set, Store, Sweep, Sweeps, Tracking, app, overrides
 
 Listing = Annotated[Literal["table", "json"], typer.Option()]
 Command = Callable[..., None]
 
 
-def sweep_command(*, fetch: bool = False) -> Callable[[Command], Command]:
-    """Register a command whose first parameter is the opened sweep; its others are its own options."""
+def sweep_command(command: Command) -> Command:
+    """Register a command, adding the options that all sweep commands share. It gets them as `**shared`."""
 
-    def register(command: Command) -> Command:
-        def opened(
-            sweep: SweepName,
-            *,
-            settings: Set = None,
-            data: Data = None,
-            home: Home = None,
-            store: Store = None,
-            tracking_uri: Tracking = None,
-            **own: Any,
-        ) -> None:
-            from doubledip.api.sweep import Places, Sweep
+    def with_shared(
+        *,
+        settings: Set = None,
+        data: Data = None,
+        home: Home = None,
+        store: Store = None,
+        tracking_uri: Tracking = None,
+        **own: Any,
+    ) -> None:
+        command(**own, overrides=overrides(settings, data), home=home, store=store, tracking_uri=tracking_uri)
 
-            places = Places(home=home, store=store, tracking_uri=tracking_uri)
-            command(Sweep(sweep, overrides(settings, data), places, fetch=fetch), **own)
-
-        first, *shared, _ = inspect.signature(opened, eval_str=True).parameters.values()
-        _, *own = inspect.signature(command, eval_str=True).parameters.values()
-        opened.__signature__ = inspect.Signature([first, *own, *shared])  # type: ignore[attr-defined]
-        opened.__annotations__ = {each.name: each.annotation for each in (first, *own, *shared)}
-        app.command(command.__name__, help=command.__doc__)(opened)
-        return command
-
-    return register
+    # Typer reads a command's options from its signature, so the two signatures are joined.
+    *shared, _ = inspect.signature(with_shared).parameters.values()
+    *own, _ = inspect.signature(command).parameters.values()
+    with_shared.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    with_shared.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+    app.command(command.__name__, help=command.__doc__)(with_shared)
+    return command
 
 
-@sweep_command(fetch=True)
-def run(sweep: Sweep, address: Address = None) -> None:
+@sweep_command
+def run(sweep: Sweep, address: Address = None, **shared: Any) -> None:
     """Run what is not finished yet. Running again is resuming."""
-    _run(sweep, address, resume=False)
+    _run(doubledip.run, sweep, address, shared)
 
 
-@sweep_command(fetch=True)
-def resume(sweep: Sweep, address: Address = None) -> None:
+@sweep_command
+def resume(sweep: Sweep, address: Address = None, **shared: Any) -> None:
     """Run the failed and unfinished trials of a started sweep."""
-    _run(sweep, address, resume=True)
+    _run(doubledip.resume, sweep, address, shared)
 
 
-def _run(sweep: Sweep, address: str | None, *, resume: bool) -> None:
-    from doubledip.api import running
-    from doubledip.cli import screens
-
+def _run(verb: Callable[..., Any], sweep: str, address: str | None, shared: dict[str, Any]) -> None:
     try:
-        finished = running.run(sweep, address, resume=resume)
+        finished = (verb(sweep, address=address, show=True, **shared)["status"] == "finished").all()
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         raise typer.Exit(130) from None
-    screens.results(sweep.rows())
-    if not finished:
-        print(
-            "Some trials failed: `doubledip status` says why, and `doubledip resume` retries.",
-            file=sys.stderr,
-        )
-    print(f"Browse the runs: {sweep.ui_command()}", file=sys.stderr)
     raise typer.Exit(0 if finished else 1)
 
 
-@sweep_command(fetch=True)
+@sweep_command
 def submit(
     sweep: Sweep,
     address: Address = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the job's id and return.")] = False,
+    **shared: Any,
 ) -> None:
     """Run a sweep as a Ray job on a cluster."""
-    from doubledip.api import running
-
     try:
-        raise typer.Exit(running.submit(sweep, address, detach=detach, announce=typer.echo))
+        typer.echo(job := doubledip.submit(sweep, address=address, detach=True, **shared))
+        raise typer.Exit(0 if detach else doubledip.follow(job, address=address))
     except KeyboardInterrupt:
         print("No longer following. A submitted job goes on until `ray job stop ID`.", file=sys.stderr)
         raise typer.Exit(130) from None
 
 
-@sweep_command()
-def plan(sweep: Sweep, format: Listing = "table") -> None:
+@sweep_command
+def plan(sweep: Sweep, format: Listing = "table", **shared: Any) -> None:
     """Check a sweep; list its trials and their cost. Downloads nothing."""
-    from doubledip.cli import screens
-
-    if format == "json":
-        print(json.dumps(sweep.plan(), indent=1))
-    else:
-        screens.plan(sweep)
+    sys.stdout.write(doubledip.plan(sweep, format=format, **shared))
 
 
-@sweep_command()
-def status(sweep: Sweep, format: Listing = "table") -> None:
-    """Show which trials are finished, running, failed or waiting."""
-    from doubledip.cli import screens
-
-    if format == "json":
-        print(json.dumps(sweep.status(), indent=1))
-    else:
-        screens.status(sweep.status())
+@sweep_command
+def status(sweep: Sweep, format: Listing = "table", **shared: Any) -> None:
+    """Show which trials are finished, running, failed, outdated or waiting."""
+    sys.stdout.write(doubledip.status(sweep, format=format, **shared))
 
 
-@sweep_command()
+@sweep_command
 def results(
-    sweep: Sweep,
+    sweeps: Sweeps,
     format: Annotated[Literal["table", "csv", "json", "markdown", "latex"], typer.Option()] = "table",
+    **shared: Any,
 ) -> None:
     """Print accuracy and ASR, one row per trial and sigma."""
-    from doubledip.cli import screens
-    from doubledip.reporting.tables import render
-
-    if format == "table":
-        screens.results(sweep.rows())
-    else:
-        sys.stdout.write(render(sweep.rows(), format, sweep.attacks))
+    sys.stdout.write(doubledip.results(sweeps, format=format, **shared))
 
 
-@sweep_command()
+@sweep_command
 def report(
-    sweep: Sweep,
+    sweeps: Sweeps,
     out: Path = Path("report.html"),
     max_asr: Annotated[float, typer.Option(help="The bound that the recommended setting stays under.")] = 55,
     figures: Annotated[Path | None, typer.Option(help="Also save the plots in this folder.")] = None,
     figure_format: Literal["svg", "pdf"] = "svg",
+    **shared: Any,
 ) -> None:
     """Write a self-contained HTML report."""
-    sweep.report(out, max_asr=max_asr, figures=figures, figure_format=figure_format)
-    print(out)
+    print(
+        doubledip.report(
+            sweeps, out=out, max_asr=max_asr, figures=figures, figure_format=figure_format, **shared
+        )
+    )
 
 
-@sweep_command()
-def models(sweep: Sweep) -> None:
+@sweep_command
+def models(sweep: Sweep, **shared: Any) -> None:
     """Print each row's model URI, as CSV."""
-    from doubledip.reporting.tables import csv_text
-
-    sys.stdout.write(csv_text(sweep.models()))
+    sys.stdout.write(doubledip.model_uris(sweep, format="csv", **shared))
 
 
-@sweep_command()
-def records(sweep: Sweep) -> None:
+@sweep_command
+def records(sweep: Sweep, **shared: Any) -> None:
     """Print each record's scores, as CSV. This names the members."""
-    from doubledip.reporting.tables import csv_text
-
-    sys.stdout.write(csv_text(list(sweep.records())))
+    sys.stdout.write(doubledip.records(sweep, format="csv", **shared))
 
 
 @app.command()
 def ui(port: int = 5000, home: Home = None, tracking_uri: Tracking = None) -> None:
     """Serve the MLflow UI on this workspace, on loopback."""
-    from doubledip import api
-
-    api.ui(port=port, home=home, tracking_uri=tracking_uri)
+    doubledip.ui(port=port, home=home, tracking_uri=tracking_uri)

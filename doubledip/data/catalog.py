@@ -15,7 +15,7 @@ import numpy as np
 from doubledip.data.images import refuse_black
 from doubledip.data.source import Listing, Shape, some
 from doubledip.errors import InputError
-from doubledip.keys import key
+from doubledip.spec.keys import key
 
 DIGEST_BYTES = 16
 

@@ -37,6 +37,12 @@ class Dataset:
                 )
         return images
 
+    def identify(self, digests: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """The name of the image that has each digest, and its row in the user's order; "?" and -1 if none."""
+        known = dict(zip(map(bytes, self.catalog.digests), self.catalog.positions.tolist(), strict=True))
+        rows = [known.get(bytes(each), -1) for each in digests]
+        return ["?" if row < 0 else self.pixels.name(row) for row in rows], np.array(rows)
+
     def names(self, indices: ArrayLike) -> list[str]:
         """Each record's file, or "row N" counted from 0."""
         return [

@@ -21,7 +21,7 @@ from doubledip.data.folders import list_folder
 from doubledip.data.images import as_array
 from doubledip.data.source import LARGEST_DEFAULT_SIDE, Listing, Shape, Source, some
 from doubledip.errors import InputError, suggest
-from doubledip.keys import key
+from doubledip.spec.keys import key
 
 #: Raise it when the same files would give another catalog.
 VERSION = 1

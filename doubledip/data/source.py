@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from pydantic import Field
 
-from doubledip.settings import Settings
+from doubledip.spec.settings import Settings
 
 Shape = tuple[int, int]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from doubledip.data.catalog import Catalog
 from doubledip.errors import InputError
-from doubledip.keys import seed_of
+from doubledip.spec.keys import seed_of
 
 
 @dataclass(frozen=True, eq=False)

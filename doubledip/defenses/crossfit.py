@@ -7,18 +7,17 @@ only if it fits the member's own soft label closely, which a head alone does onl
 from dataclasses import replace
 
 import numpy as np
-import torch
-from scipy.cluster.hierarchy import DisjointSet
-from torch.nn import functional
+from pydantic import Field
 
-from doubledip.defenses.registry import Crossfit
+from doubledip.defenses.base import Defense
 from doubledip.defenses.teachers import group_numbers, unseen_labels
-from doubledip.keys import seed_of
-from doubledip.training.descent import Descent
-from doubledip.training.features import as_input
-from doubledip.training.learner import Task
-from doubledip.training.recipe import Recipe
-from doubledip.training.trainer import Fitted, Trainer
+from doubledip.lazy import Tensor, functional, torch
+from doubledip.models.file_format import TrainedModel
+from doubledip.models.pixels import to_tensor
+from doubledip.spec.keys import seed_of
+from doubledip.spec.recipe import Recipe
+from doubledip.training.sets import TrainingSet
+from doubledip.training.trainer import Trainer
 
 #: The correlation of two thumbnails above which their images are near-duplicates.
 ALIKE = 0.98
@@ -28,22 +27,24 @@ STUDENT_HEAD = Recipe(epochs=50, lr=0.7, weight_decay=0)
 _BLOCK = 256
 
 
-def thumbnails(images: np.ndarray) -> torch.Tensor:
+def thumbnails(images: np.ndarray) -> Tensor:
     """For each image a unit vector that brightness, contrast and fine noise hardly move."""
     blocks = (
-        as_input(images[start : start + _BLOCK], torch.device("cpu"))
+        to_tensor(images[start : start + _BLOCK], torch.device("cpu"))
         for start in range(0, len(images), _BLOCK)
     )
     small = torch.cat([functional.adaptive_avg_pool2d(block, 16) for block in blocks])
     return functional.normalize((small - small.mean((2, 3), keepdim=True)).flatten(1))
 
 
-def bundle(groups: np.ndarray, thumbs: torch.Tensor, labels: np.ndarray) -> np.ndarray:
+def bundle(groups: np.ndarray, thumbs: Tensor, labels: np.ndarray) -> np.ndarray:
     """Join groups that hold near-duplicates of one class, the most alike first.
 
     No join makes a bundle of more than a quarter of its class, or of two records if that is more. Where all
     the images of a class look alike, a teacher would otherwise have to label it without having seen any.
     """
+    from scipy.cluster.hierarchy import DisjointSet
+
     pairs: list[tuple[float, int, int]] = []
     for start in range(0, len(thumbs), _BLOCK):
         closeness, nearest = (thumbs[start : start + _BLOCK] @ thumbs.T).topk(min(8, len(thumbs)))
@@ -71,17 +72,26 @@ def deal(bundles: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.n
     return np.lexsort((shuffle, classes)).argsort()[bundles] % folds
 
 
-def train(defense: Crossfit, trainer: Trainer, tasks: list[Task]) -> list[Fitted]:
-    teaching = learning = trainer.recipe
-    if trainer.network.head_only:
-        teaching, learning = TEACHER_HEAD, STUDENT_HEAD
-    elif not defense.student_decay:
-        learning = learning.model_copy(update={"weight_decay": 0.0})
-    thumbs, students = thumbnails(trainer.images), []
-    for task in tasks:
-        labels = trainer.labels[task.rows].numpy()
-        bundles = bundle(group_numbers(trainer, task), thumbs[task.rows], labels)
-        folds = deal(bundles, labels, defense.folds, task.seed)
-        withheld = torch.from_numpy(folds == np.unique(folds)[:, None])
-        students.append(replace(task, targets=unseen_labels(trainer, task, withheld, teaching)))
-    return trainer.train(students, Descent(trainer.network, learning))
+class Crossfit(Defense):
+    version = 2
+
+    folds: int = Field(8, ge=2)
+
+    def recipe(self, asked: Recipe, head_only: bool) -> Recipe:
+        return STUDENT_HEAD.model_copy(update={"balance": asked.balance}) if head_only else asked
+
+    def cost(self, head_only: bool) -> float:
+        return 1 + (self.folds - 1) * (TEACHER_HEAD.epochs / STUDENT_HEAD.epochs if head_only else 1)
+
+    def train(self, trainer: Trainer, sets: list[TrainingSet]) -> list[TrainedModel]:
+        teaching = trainer.recipe
+        if trainer.network.head_only:
+            teaching = TEACHER_HEAD.model_copy(update={"balance": teaching.balance})
+        thumbs, students = thumbnails(trainer.images), []
+        for each in sets:
+            labels = trainer.labels[each.rows].numpy()
+            bundles = bundle(group_numbers(trainer, each), thumbs[each.rows], labels)
+            folds = deal(bundles, labels, self.folds, each.seed)
+            withheld = torch.from_numpy(folds == np.unique(folds)[:, None])
+            students.append(replace(each, targets=unseen_labels(trainer, each, withheld, teaching)))
+        return trainer.train(students)

@@ -6,18 +6,17 @@ Chen and Pattabiraman, "Overconfidence is a Dangerous Thing", NDSS 2024.
 import math
 from dataclasses import replace
 
-import torch
-from scipy.optimize import brentq
-from scipy.special import entr
-from torch import Tensor
+from pydantic import Field
 
-from doubledip.defenses.registry import Hamp
-from doubledip.training.descent import Descent, cross_entropy
-from doubledip.training.learner import Task
-from doubledip.training.trainer import Fitted, Trainer
+from doubledip.defenses.base import Defense
+from doubledip.lazy import Tensor, torch
+from doubledip.models.file_format import TrainedModel
+from doubledip.training.sets import TrainingSet
+from doubledip.training.sgd import SGD, cross_entropy
+from doubledip.training.trainer import Trainer
 
 
-class Uncertain(Descent):
+class HampSGD(SGD):
     def __init__(self, trainer: Trainer, alpha: float) -> None:
         super().__init__(trainer.network, trainer.recipe)
         self.alpha = alpha
@@ -29,6 +28,9 @@ class Uncertain(Descent):
 
 def soften(one_hot: Tensor, gamma: float) -> Tensor:
     """Labels mixed with the uniform distribution until their entropy is `gamma log C`."""
+    from scipy.optimize import brentq
+    from scipy.special import entr
+
     classes = one_hot.shape[-1]
 
     def excess(mix: float) -> float:
@@ -39,15 +41,20 @@ def soften(one_hot: Tensor, gamma: float) -> Tensor:
     return (1 - mix) * one_hot + mix / classes
 
 
-def rank_only(logits: Tensor) -> Tensor:
-    """Logits that tell only the order of the classes: 0 for the first, -1 for the second, and so on.
+class Hamp(Defense):
+    #: The entropy of the soft labels, as a share of the largest possible.
+    gamma: float = Field(0.95, ge=0, lt=1)
+    #: The weight of the reward for uncertain predictions.
+    alpha: float = Field(0.001, ge=0)
 
-    Their gradient is that of `logits`, since an attacker who has gradients has the weights.
-    """
-    ranks = torch.argsort(logits, dim=-1, descending=True, stable=True).argsort(-1)
-    return logits - logits.detach() - ranks
+    def train(self, trainer: Trainer, sets: list[TrainingSet]) -> list[TrainedModel]:
+        softened = [replace(each, targets=soften(each.targets, self.gamma)) for each in sets]
+        return trainer.train(softened, HampSGD(trainer, self.alpha))
 
+    def answer(self, logits: Tensor) -> Tensor:
+        """Only the order of the classes: 0 for the first, -1 for the second, and so on.
 
-def train(defense: Hamp, trainer: Trainer, tasks: list[Task]) -> list[Fitted]:
-    softened = [replace(task, targets=soften(task.targets, defense.gamma)) for task in tasks]
-    return trainer.train(softened, Uncertain(trainer, defense.alpha))
+        The gradient stays that of `logits`, since an attacker who has gradients has the weights.
+        """
+        ranks = torch.argsort(logits, dim=-1, descending=True, stable=True).argsort(-1)
+        return logits - logits.detach() - ranks

@@ -1,9 +1,13 @@
 """Plain training."""
 
-from doubledip.defenses.registry import NoDefense
-from doubledip.training.learner import Task
-from doubledip.training.trainer import Fitted, Trainer
+from doubledip.defenses.base import Defense
+from doubledip.models.file_format import TrainedModel
+from doubledip.training.sets import TrainingSet
+from doubledip.training.trainer import Trainer
 
 
-def train(defense: NoDefense, trainer: Trainer, tasks: list[Task]) -> list[Fitted]:
-    return trainer.train(tasks)
+class NoDefense(Defense):
+    name = "none"
+
+    def train(self, trainer: Trainer, sets: list[TrainingSet]) -> list[TrainedModel]:
+        return trainer.train(sets)

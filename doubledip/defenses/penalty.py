@@ -1,30 +1,53 @@
 """L1 and L2 regularisation, summed over the trained weight matrices and kernels."""
 
-from torch import Tensor
+from __future__ import annotations
 
-from doubledip.defenses.registry import L1, L2
-from doubledip.training.descent import Descent
-from doubledip.training.learner import Learner, Task
-from doubledip.training.trainer import Fitted, Trainer
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from doubledip.defenses.base import Defense
+from doubledip.lazy import Tensor, torch
+from doubledip.models.file_format import TrainedModel
+from doubledip.training.sets import TrainingSet
+from doubledip.training.sgd import SGD
+from doubledip.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from doubledip.training.trainable import Trainable
 
 
-class Penalized(Descent):
-    """Adds the gradient of `strength * sum(|w|)` or `strength * sum(w^2) / 2`, after clipping."""
+class PenalizedSGD(SGD):
+    """Adds `strength` times the penalty's gradient, `slope(w)`, after clipping."""
 
-    def __init__(self, trainer: Trainer, defense: L1 | L2) -> None:
+    def __init__(self, trainer: Trainer, strength: float, slope: Callable[[Tensor], Tensor]) -> None:
         super().__init__(trainer.network, trainer.recipe)
-        self.defense = defense
+        self.strength, self.slope = strength, slope
 
     def backward(
-        self, learner: Learner, rows: Tensor, targets: Tensor, weights: Tensor, epoch: int, step: int
+        self, model: Trainable, rows: Tensor, targets: Tensor, weights: Tensor, epoch: int, step: int
     ) -> Tensor:
-        logits = super().backward(learner, rows, targets, weights, epoch, step)
-        for weight in (learner.weight, *learner.body_parameters.values()):
+        logits = super().backward(model, rows, targets, weights, epoch, step)
+        for weight in (model.weight, *model.body_parameters.values()):
             if weight.ndim > 1 and weight.grad is not None:
-                slope = weight.detach().sign() if isinstance(self.defense, L1) else weight.detach()
-                weight.grad.add_(slope, alpha=self.defense.strength)
+                weight.grad.add_(self.slope(weight.detach()), alpha=self.strength)
         return logits
 
 
-def train(defense: L1 | L2, trainer: Trainer, tasks: list[Task]) -> list[Fitted]:
-    return trainer.train(tasks, Penalized(trainer, defense))
+class L1(Defense):
+    shorthand = "strength"
+
+    strength: float = Field(0.001, ge=0)
+
+    def train(self, trainer: Trainer, sets: list[TrainingSet]) -> list[TrainedModel]:
+        return trainer.train(sets, PenalizedSGD(trainer, self.strength, torch.sign))
+
+
+class L2(Defense):
+    shorthand = "strength"
+
+    strength: float = Field(0.1, ge=0)
+
+    def train(self, trainer: Trainer, sets: list[TrainingSet]) -> list[TrainedModel]:
+        return trainer.train(sets, PenalizedSGD(trainer, self.strength, lambda weight: weight))

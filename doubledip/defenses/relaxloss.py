@@ -3,23 +3,24 @@
 Chen, Yu and Fritz, "RelaxLoss: Defending Membership Inference Attacks without Losing Utility", ICLR 2022.
 """
 
-import torch
-from torch import Tensor
+from pydantic import Field
 
-from doubledip.defenses.registry import RelaxLoss
-from doubledip.training.descent import Descent, Pace, cross_entropy
-from doubledip.training.learner import Task
-from doubledip.training.trainer import Fitted, Trainer
+from doubledip.defenses.base import Defense
+from doubledip.lazy import Tensor, torch
+from doubledip.models.file_format import TrainedModel
+from doubledip.training.sets import TrainingSet
+from doubledip.training.sgd import SGD, Rates, cross_entropy
+from doubledip.training.trainer import Trainer
 
 
-class Relaxed(Descent):
+class RelaxLossSGD(SGD):
     def __init__(self, trainer: Trainer, alpha: float) -> None:
         super().__init__(trainer.network, trainer.recipe)
         self.alpha = alpha
 
-    def paces(self, steps: int) -> tuple[Pace, Pace]:
+    def rates(self, steps: int) -> tuple[Rates, Rates]:
         """Slower by default: the gradient never fades here, so the usual rate only shakes the weights."""
-        head, body = super().paces(steps)
+        head, body = super().rates(steps)
         slow = 1 if self.recipe.lr else 0.1 if self.network.head_only else 0.5
         return head._replace(lr=head.lr * slow), body._replace(lr=body.lr * slow)
 
@@ -32,5 +33,11 @@ class Relaxed(Descent):
         return torch.where(loss > self.alpha, loss, cross_entropy(log_p, flattened, weights))
 
 
-def train(defense: RelaxLoss, trainer: Trainer, tasks: list[Task]) -> list[Fitted]:
-    return trainer.train(tasks, Relaxed(trainer, defense.alpha))
+class RelaxLoss(Defense):
+    shorthand = "alpha"
+
+    #: The mean cross-entropy at which the members are held.
+    alpha: float = Field(1.0, gt=0)
+
+    def train(self, trainer: Trainer, sets: list[TrainingSet]) -> list[TrainedModel]:
+        return trainer.train(sets, RelaxLossSGD(trainer, self.alpha))

@@ -2,68 +2,38 @@
 
 import math
 import sys
-import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any
 
 import timm
-import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from doubledip.errors import InputError, suggest
-from doubledip.models.catalog import hub_id
+from doubledip.models.backbones import backbone
+from doubledip.models.file_format import State
 from doubledip.models.layers import Conv, Prepare
-
-State = dict[str, Tensor]
+from doubledip.models.seeding import seeded
 
 _building_empty = ContextVar("building_empty", default=False)
-_global_generator = threading.Lock()
 
 
 def _skip_storage(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
     return nn.Parameter(parameter.to("meta")) if _building_empty.get() else None
 
 
-# Unlike the meta device, this leaves real the buffers that no weights file holds.
+# Building on the meta device would empty the buffers too, and no weights file holds some of those.
 register_module_parameter_registration_hook(_skip_storage)  # type: ignore[arg-type]
 
 
-def config(name: str) -> timm.models.PretrainedCfg:
-    """A backbone's input size, normalisation, head name and source of weights."""
-    if name == "facenet":
-        return timm.models.PretrainedCfg(
-            url=hub_id(name),
-            input_size=(3, 160, 160),
-            mean=(127.5 / 255,) * 3,
-            std=(128 / 255,) * 3,
-            classifier="logits",
-        )
-    model = hub_id(name).removeprefix("timm/")
-    if not timm.is_model(model):
-        remedy = suggest(model, timm.list_models())
-        remedy = remedy if remedy.endswith("?") else "use a name from timm.list_models()"
-        raise InputError(f'timm has no model "{model}"; {remedy}')
-    try:
-        return timm.models.get_pretrained_cfg(model) or timm.models.PretrainedCfg()
-    except RuntimeError:
-        tagged = timm.list_pretrained(model.split(".")[0] + ".*") or [model.split(".")[0]]
-        raise InputError(f'timm has no weights "{model}"; {suggest(model, tagged)}') from None
-
-
 def preparation(name: str, resolution: int) -> Prepare:
-    return Prepare(resolution, config(name).mean, config(name).std)
-
-
-def width(body: Any) -> int:
-    """How many features a body gives its head."""
-    return getattr(body, "head_hidden_size", None) or body.num_features
+    return Prepare(resolution, backbone(name).mean, backbone(name).std)
 
 
 def empty_body(name: str, resolution: int, group_norm: bool = False) -> nn.Module:
     """A body whose parameters have yet to be given values, which takes no time to build."""
+    if not backbone(name).builds_empty:
+        return random_body(name, resolution, group_norm, seed=0)
     token = _building_empty.set(True)
     try:
         body = _build(name, resolution, group_norm)
@@ -79,8 +49,7 @@ def empty_body(name: str, resolution: int, group_norm: bool = False) -> nn.Modul
 
 
 def random_body(name: str, resolution: int, group_norm: bool, seed: int) -> nn.Module:
-    with _global_generator, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         return _build(name, resolution, group_norm)
 
 
@@ -110,14 +79,7 @@ def resized(weights: Mapping[str, Tensor], body: nn.Module) -> State:
 
 
 def _build(name: str, resolution: int, group_norm: bool) -> nn.Module:
-    if name == "facenet":
-        from facenet_pytorch import InceptionResnetV1
-
-        body = InceptionResnetV1(classify=True, num_classes=1)
-        body.logits, body.num_features = nn.Identity(), body.last_bn.num_features
-    else:
-        size: dict[str, Any] = {"img_size": resolution} if config(name).fixed_input_size else {}
-        body = timm.create_model(hub_id(name).removeprefix("timm/"), num_classes=0, **size)
+    body = backbone(name).build(resolution)
     for path, module in list(body.named_modules()):
         if Conv.can_replace(module):
             module.__class__ = Conv

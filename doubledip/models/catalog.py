@@ -1,10 +1,9 @@
-"""What is known of each backbone without building it. Imports torch only for a `timm/<name>`."""
+"""What is known of each backbone without building it, and so without torch."""
 
 import re
-from functools import cache
 
 from doubledip.errors import InputError, suggest
-from doubledip.settings import Settings
+from doubledip.spec.settings import Settings
 
 #: The head's weight and bias, which always train.
 HEAD_LAYERS = 2
@@ -24,12 +23,14 @@ class Facts(Settings):
 
     def trained_share(self, frozen: int | None) -> float:
         """About what share of a forward pass comes after the cut."""
-        cut, between = divmod((frozen or 0) * (len(self.tail_share) - 1) / (self.layers - HEAD_LAYERS), 1)
+        cuts = max(1, self.layers - HEAD_LAYERS)
+        cut, between = divmod((frozen or 0) * (len(self.tail_share) - 1) / cuts, 1)
         shares = self.tail_share[int(cut) : int(cut) + 2]
         return (1 - between) * shares[0] + between * shares[-1]
 
 
 class Architecture(Settings):
+    #: A built-in name, `timm/<name>`, or a pinned `FILE.py:NAME`.
     backbone: str
     classes: int
     resolution: int
@@ -86,18 +87,10 @@ def hub_id(name: str) -> str:
     if name in _WEIGHTS:
         return _WEIGHTS[name]
     if not name.startswith("timm/"):
-        raise InputError(f'backbone "{name}" is unknown; {suggest(name, [*_WEIGHTS, "timm/<name>"])}')
+        raise InputError(
+            f'backbone "{name}" is unknown; {suggest(name, [*_WEIGHTS, "timm/<name>", "FILE.py:NAME"])}'
+        )
     return name
-
-
-@cache
-def facts(name: str) -> Facts:
-    if name in BUILT_IN:
-        return BUILT_IN[name]
-    hub_id(name)  # Refuses a misspelt name before torch is loaded.
-    from doubledip.models.measure import measure
-
-    return measure(name)
 
 
 def frozen_count(name: str, facts: Facts, value: int | str) -> int | None:

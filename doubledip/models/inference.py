@@ -10,18 +10,22 @@ from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from doubledip.models.layers import Conv
-from doubledip.models.winograd import Winograd
 
 M = TypeVar("M", bound=nn.Module)
 Kernel = Callable[[Tensor], Tensor]
+#: Two private torch calls pack the weights once and fuse the ReLU, which saves about 8% at 224 px.
+#: A torch without them uses the public `conv2d`.
+ONEDNN = torch.backends.mkldnn.is_available() and all(
+    hasattr(torch.ops.mkldnn, name) for name in ("_reorder_convolution_weight", "_convolution_pointwise")
+)
 
 
 class FusedConv(nn.Module):
     """A convolution with the BatchNorm and the ReLU that follow it, if any, by the fastest kernel."""
 
-    def __init__(self, conv: Conv, norm: nn.BatchNorm2d | None, relu: bool, lean: bool) -> None:
+    def __init__(self, conv: Conv, norm: nn.BatchNorm2d | None, relu: bool) -> None:
         super().__init__()
-        self.conv, self.relu, self.lean = sharing_copy(conv), relu, lean
+        self.conv, self.relu = sharing_copy(conv), relu
         if norm is not None:
             assert norm.running_mean is not None and norm.running_var is not None
             self.conv.weight, self.conv.bias = fuse_conv_bn_weights(
@@ -31,11 +35,9 @@ class FusedConv(nn.Module):
         self.kernels: dict[tuple[object, ...], Kernel] = {}
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.conv.taps(x) is not None:
+        if self.conv.dense_weight(x) is not None:
             build = self._dense
-        elif self.conv.suits_winograd(x) and not self.lean:
-            build = self._winograd
-        elif x.is_cpu and not x.requires_grad and torch.backends.mkldnn.is_available():
+        elif x.is_cpu and not x.requires_grad and ONEDNN:
             build = self._onednn
         else:
             build = self._channels_last
@@ -47,13 +49,10 @@ class FusedConv(nn.Module):
         return x.relu() if self.relu and build != self._onednn else x
 
     def _dense(self, like: Tensor) -> Kernel:
-        taps, bias = self.conv.taps(like), self.conv.bias
-        assert taps is not None
-        weight = taps.flatten(1).contiguous()
+        dense_weight, bias = self.conv.dense_weight(like), self.conv.bias
+        assert dense_weight is not None
+        weight = dense_weight.flatten(1).contiguous()
         return lambda x: nn.functional.linear(x.flatten(1), weight, bias)[:, :, None, None]
-
-    def _winograd(self, like: Tensor) -> Kernel:
-        return Winograd(self.conv.weight, self.conv.bias, like.shape[-1])
 
     def _onednn(self, like: Tensor) -> Kernel:
         conv, activation = self.conv, "relu" if self.relu else "none"
@@ -70,15 +69,12 @@ class FusedConv(nn.Module):
 
 
 def sharing_copy(module: M) -> M:
-    """New modules round the same tensors, so that replacing one of them leaves the original alone."""
+    """A copy that shares the tensors, in which a tensor can be replaced without changing the original."""
     return copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
 
 
-def optimized(module: fx.GraphModule, lean: bool = False) -> fx.GraphModule:
-    """The same function as `module` in eval mode, faster. Its parameters must not require gradients.
-
-    A `lean` one does without Winograd's method, which holds four times the weights.
-    """
+def optimized(module: fx.GraphModule) -> fx.GraphModule:
+    """The same function as `module` in eval mode, faster. Its parameters must not require gradients."""
     graph = copy.deepcopy(module.graph)
     parts = {
         node.target: attrgetter(node.target)(module)
@@ -100,5 +96,5 @@ def optimized(module: fx.GraphModule, lean: bool = False) -> fx.GraphModule:
             norm = absorb(node, nn.BatchNorm2d)
             absorb(node, nn.Identity)  # timm's unused drop block.
             node.target = f"fused_{node.name}"
-            parts[node.target] = FusedConv(conv, norm, absorb(node, nn.ReLU) is not None, lean)
+            parts[node.target] = FusedConv(conv, norm, absorb(node, nn.ReLU) is not None)
     return fx.GraphModule(parts, graph).eval()

@@ -6,9 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from doubledip.models.taps import tapwise
-from doubledip.models.winograd import Winograd
-
 
 class Prepare(nn.Module):
     """From the dataset's own pixels in [0, 1] to what the backbone expects."""
@@ -31,10 +28,9 @@ class Prepare(nn.Module):
 
 
 class Conv(nn.Conv2d):
-    """A convolution that uses matrix products on small maps, where they are faster.
+    """A convolution that is one matrix product when its output is a single pixel.
 
-    One is enough if the output is a single pixel, as in VGG's two widest layers and in the last stage of most
-    networks on small images.
+    That is several times faster for VGG's two widest layers, which timm writes as convolutions.
     """
 
     @staticmethod
@@ -45,7 +41,7 @@ class Conv(nn.Conv2d):
             and not isinstance(module.padding, str)
         )
 
-    def taps(self, x: Tensor) -> Tensor | None:
+    def dense_weight(self, x: Tensor) -> Tensor | None:
         """The part of the kernel that meets `x`, if it meets all of `x` and does so only once."""
         spans = []
         for size, kernel, stride, pad in zip(
@@ -56,26 +52,10 @@ class Conv(nn.Conv2d):
             spans.append(slice(pad, pad + size))
         return self.weight[:, :, spans[0], spans[1]]
 
-    def suits_winograd(self, x: Tensor) -> bool:
-        batch, channels, height, width = x.shape
-        plain = (self.kernel_size, self.stride, self.padding) == ((3, 3), (1, 1), (1, 1))
-        return plain and x.is_cpu and channels >= 128 and height == width <= 8 and batch >= 12
-
-    def suits_taps(self, x: Tensor) -> bool:
-        pairs = (x.shape[-2:], self.kernel_size, self.stride, self.padding)
-        square = all(pair[0] == pair[1] for pair in pairs)
-        small = self.kernel_size[0] <= 3 and x.shape[-1] <= 8 * self.stride[0]
-        return square and small and x.is_cpu and self.in_channels >= 128
-
     def forward(self, x: Tensor) -> Tensor:
-        if self.weight.requires_grad and len(x) > 1 and self.suits_taps(x):  # `dp` sends one, under vmap.
-            # Winograd's weights are transformed anew at each step, which only a larger map repays.
-            if self.suits_winograd(x) and x.shape[-1] > 4 and self.in_channels <= 256:
-                return Winograd(self.weight, self.bias, x.shape[-1])(x)
-            return tapwise(self, x)
-        if (taps := self.taps(x)) is None:
+        if (dense_weight := self.dense_weight(x)) is None:
             return super().forward(x)
-        return functional.linear(x.flatten(1), taps.flatten(1), self.bias)[:, :, None, None]
+        return functional.linear(x.flatten(1), dense_weight.flatten(1), self.bias)[:, :, None, None]
 
 
 class Classifier(nn.Module):

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from doubledip.models.bodies import State, empty_body, preparation, pretrained_body, random_body, width
+from doubledip.models.backbones import backbone
+from doubledip.models.bodies import empty_body, preparation, pretrained_body, random_body
 from doubledip.models.catalog import Architecture
 from doubledip.models.cut import cut
+from doubledip.models.file_format import State
 from doubledip.models.inference import optimized, sharing_copy
 from doubledip.models.layers import Classifier
 from doubledip.models.memo import MEMO
-
-__all__ = ["Network", "State"]
 
 
 class Network:
@@ -39,9 +39,11 @@ class Network:
         elif base is None:
             raise ValueError(f"{name} needs pretrained weights unless it is trained from scratch")
         else:
-            body = pretrained_body(name, resolution, base).to(self.device)
+            body = pretrained_body(name, resolution, base)
         #: The number of features that the head reads.
-        self.width = width(body)
+        self.width = backbone(name).width(body, resolution)
+        if architecture.frozen is not None:
+            body.to(self.device)
         model = Classifier(preparation(name, resolution).to(self.device), body, nn.Identity())
         model.eval().requires_grad_(False)
         #: The names of the body's parameters that train.
@@ -86,9 +88,7 @@ class Network:
         """From the trunk's output to the logits [M, B, C] of M trained models."""
         weight = torch.stack([state["head.weight"] for state in states]).to(self.device)
         bias = torch.stack([state["head.bias"] for state in states]).to(self.device)
-        tails = (
-            [] if self.head_only else [optimized(self.tail(state), lean=len(states) > 2) for state in states]
-        )
+        tails = [] if self.head_only else [optimized(self.tail(state)) for state in states]
 
         def logits(parts: Sequence[Tensor]) -> Tensor:
             if not tails:
@@ -109,7 +109,7 @@ class Network:
         """From images to the pretrained backbone's features, which anyone can compute; None from scratch."""
         if self.architecture.frozen is None:
             return None
-        tail = optimized(self.tail({}), lean=True)
+        tail = optimized(self.tail({}))
         return lambda images: tail(*self.trunk(images))
 
     @cached_property

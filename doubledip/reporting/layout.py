@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from doubledip.pipeline.rows import Row, attacks_of, grouped, varying
 from doubledip.reporting.paper import CITATION, paper_figures
 from doubledip.reporting.pooling import Setting, pool
-from doubledip.reporting.rows import Row, attacks_of, grouped, varying
 
 #: Sizes stand side by side up to this many columns of figures, and get a table each beyond it.
 WIDEST = 10
@@ -18,7 +18,7 @@ LEGEND = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class TableCell:
     value: str
     interval: str = ""
     #: The paper's figure, or how many of the seeds stand behind ours.
@@ -33,7 +33,7 @@ class Entry:
 class Line:
     dataset: str
     setting: str
-    entries: list[Entry]
+    figures: list[TableCell]
 
 
 @dataclass(frozen=True)
@@ -67,25 +67,28 @@ def _table(rows: Sequence[Row], columns: dict[str, str]) -> Table:
     for dataset, settings in grouped(pool(rows), lambda each: each.params.get("dataset", "")).items():
         for alike in grouped(settings, lambda each: each.key("size")).values():
             by_size = {each.params.get("size"): each for each in alike}
-            entries = [_entry(by_size.get(size), metric) for size in sizes for metric in columns]
-            lines.append(Line(str(dataset), alike[0].label(shown), entries))
+            figures = [_cell(by_size.get(size), metric) for size in sizes for metric in columns]
+            lines.append(Line(str(dataset), alike[0].label(shown), figures))
     headings = ["" if size is None else f"{size} images" for size in sizes]
     return Table(title, headings, list(columns.values()), lines)
 
 
-def _entry(setting: Setting | None, metric: str) -> Entry:
+def _cell(setting: Setting | None, metric: str) -> TableCell:
     if setting is None:
-        return Entry("")
+        return TableCell("")
     figure = paper_figures(setting.rows[0]).get(metric)
     notes: tuple[str, ...] = (f"paper {figure}",) if figure else ()
+    if not setting.finished and (outdated := [row for row in setting.rows if row.status == "outdated"]):
+        setting = Setting([replace(row, status="finished") for row in outdated])
+        notes += ("outdated",) if metric == "asr" else ()
     if not setting.finished:
         failed = any(row.status == "failed" for row in setting.rows)
-        return Entry(("failed" if failed else "pending") if metric == "asr" else "–", notes=notes)
+        return TableCell(("failed" if failed else "pending") if metric == "asr" else "–", notes=notes)
     if (mean := setting.mean(metric)) is None:
-        return Entry("–", notes=notes)
+        return TableCell("–", notes=notes)
     if metric == "asr" and len(setting.finished) < len(setting.rows):
         notes += (f"{len(setting.finished)} of {len(setting.rows)} seeds",)
-    return Entry(f"{mean.value:.1f}", mean.interval, notes)
+    return TableCell(f"{mean.value:.1f}", mean.interval, notes)
 
 
 def markdown(tables: Sequence[Table]) -> str:
@@ -95,11 +98,11 @@ def markdown(tables: Sequence[Table]) -> str:
         cells = [["Dataset", "Setting", *map(_markdown_text, headings)]]
         cells.append(["---", "---", *["---:"] * len(headings)])
         for line in table.lines:
-            entries = [
+            figures = [
                 " ".join(filter(None, [each.value, each.interval, *(f"({note})" for note in each.notes)]))
-                for each in line.entries
+                for each in line.figures
             ]
-            cells.append([_markdown_text(line.dataset), _markdown_text(line.setting), *entries])
+            cells.append([_markdown_text(line.dataset), _markdown_text(line.setting), *figures])
         blocks += [f"### {_markdown_text(table.title)}", "\n".join(f"| {' | '.join(c)} |" for c in cells)]
     return "\n\n".join([*blocks, LEGEND]) + "\n"
 
@@ -118,7 +121,7 @@ def _latex_table(table: Table) -> str:
         body.append(r"\hline")
         for line in lines:
             # Braces keep a leading [ from being read as an option of the \\ before it.
-            stacks = [r"\\".join(f"{{{_latex_text(part)}}}" for part in each.parts) for each in line.entries]
+            stacks = [r"\\".join(f"{{{_latex_text(part)}}}" for part in each.parts) for each in line.figures]
             cells = [_latex_text(dataset if line is lines[0] else ""), _latex_text(line.setting)]
             body.append(" & ".join(cells + [rf"\shortstack{{{stack}}}" for stack in stacks]) + r" \\[4pt]")
     return "\n".join(

@@ -10,7 +10,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from doubledip.reporting.rows import Row
+from doubledip.pipeline.rows import Row
 
 CITATION = "Rajabi et al., Double-Dip, arXiv:2402.01114"
 METRICS = ("asr_bim", "asr_hsj", "asr_entropy", "acc")
@@ -20,7 +20,7 @@ FROM_SCRATCH = {"NTL": "none", "L1": "l1(0.001)", "L2": "l2(0.1)", "SELENA": "se
 SWIN_TL2 = 30
 
 
-class Cell(NamedTuple):
+class PaperSetting(NamedTuple):
     backbone: object
     dataset: object
     size: object
@@ -43,35 +43,35 @@ def paper_figures(row: Row) -> dict[str, PaperFigure]:
     """The paper's figures for this row's cell, by metric name. Its tables are of Stage 1 alone."""
     if row.params.get("sigma") != 0:
         return {}
-    values = _values().get(cell_of(row), {})
+    values = _values().get(paper_setting(row), {})
     return {metric: PaperFigure(min(each), max(each)) for metric, each in values.items()}
 
 
-def cell_of(row: Row) -> Cell:
+def paper_setting(row: Row) -> PaperSetting:
     get = row.params.get
-    return Cell(
+    return PaperSetting(
         get("backbone"), get("dataset"), get("size"), row.frozen_count, get("defense"), get("threshold")
     )
 
 
-def paper_lines() -> list[tuple[Cell, dict[str, str]]]:
+def paper_lines() -> list[tuple[PaperSetting, dict[str, str]]]:
     """Each line of the paper's tables, with the cell that it describes."""
     text = files("doubledip.reporting").joinpath("paper_results.csv").read_text(encoding="utf-8")
     return [(_cell(line), line) for line in csv.DictReader(text.splitlines())]
 
 
-def _cell(line: dict[str, str]) -> Cell:
+def _cell(line: dict[str, str]) -> PaperSetting:
     backbone, setting = line["backbone"], line["setting"]
     if setting in FROM_SCRATCH:
         frozen, defense = None, FROM_SCRATCH[setting]
     else:
         frozen, defense = SWIN_TL2 if backbone == "swin_t" else int(setting.removeprefix("TL-")), "none"
-    return Cell(backbone, line["dataset"], int(line["size"]), frozen, defense, line["threshold"])
+    return PaperSetting(backbone, line["dataset"], int(line["size"]), frozen, defense, line["threshold"])
 
 
 @cache
-def _values() -> dict[Cell, dict[str, list[float]]]:
-    values: dict[Cell, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+def _values() -> dict[PaperSetting, dict[str, list[float]]]:
+    values: dict[PaperSetting, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for cell, line in paper_lines():
         for metric in METRICS:
             if line[metric]:

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from doubledip.pipeline.rows import grouped, varying
 from doubledip.reporting.drawing import COLOURS, GOOD, INK, MUTED, WIDTH, legend, shorten
 from doubledip.reporting.pooling import Mean, Setting, pareto_front, sigma_label
-from doubledip.reporting.rows import grouped, varying
 
 #: The most points that get error bars, bars in the stage plot, lines in a panel and backbones side by side.
 MOST_BARS, MOST_MODELS, MOST_LINES, MOST_BACKBONES = 24, 14, 8, 4

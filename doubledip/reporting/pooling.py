@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from doubledip.reporting.rows import Param, Row, grouped
+from doubledip.pipeline.rows import Param, Row, grouped
 
 TAIL = 0.025
 #: Seeds redraw from one pool of images, so this share of a row's sampling variance is taken not to

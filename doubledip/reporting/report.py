@@ -11,10 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from doubledip.errors import InputError, suggest
+from doubledip.pipeline.rows import Row, attacks_of, varying
 from doubledip.reporting import attack_plots, layout, plots
 from doubledip.reporting.drawing import FIGURE_FORMATS, Gallery, report_style
 from doubledip.reporting.pooling import Setting, pareto_front, pool
-from doubledip.reporting.rows import Row, attacks_of, varying
 from doubledip.reporting.verdict import Answer, verdict
 
 #: What keeps a large sweep's page quick and small: datasets with plots, and panels in the close-ups.
@@ -94,6 +94,14 @@ def render_report(
         tables=layout.paper_tables(rows),
         legend=layout.LEGEND,
     )
+
+
+def write_report(out: Path, page: str) -> None:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"--out: {out} cannot be written: {error.strerror}; name another file") from None
 
 
 def _compare(answer: Answer, gallery: Gallery, suffix: str) -> Comparison:

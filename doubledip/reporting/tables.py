@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from doubledip.errors import InputError, suggest
+from doubledip.pipeline.rows import Row, attacks_of, varying
 from doubledip.reporting import layout
-from doubledip.reporting.rows import Row, attacks_of, varying
 
-FORMATS = ("csv", "json", "markdown", "latex")
+FORMATS = ("table", "csv", "json", "markdown", "latex")
 PARAMS = ("backbone", "dataset", "size", "frozen", "defense", "seed", "sigma", "threshold", "resolution")
 METRICS = ("acc", "acc_members", "asr", "asr_low", "asr_high", "asr_any")
 ATTACK_METRICS = ("asr", "auc", "tpr_at_1pct_fpr", "seconds")
@@ -61,6 +61,11 @@ def _inert(value: object) -> object:
 
 def render(rows: Sequence[Row], format: str, attacks: Sequence[str] = ()) -> str:
     match format:
+        case "table":
+            console = Console()
+            with console.capture() as captured:
+                console.print(terminal_table(rows))
+            return captured.get()
         case "csv":
             return csv_text(flat(rows, attacks)) or ",".join([*PARAMS, "status", *METRICS]) + "\n"
         case "json":
@@ -89,6 +94,8 @@ def terminal_table(rows: Sequence[Row]) -> RenderableType:
     constant = [f"{name} {_shown(rows[0], name)}" for name in first if name not in differing]
     notes = [", ".join(constant)] if constant else []
     notes.append("asr: the best label-only attack (50 is a coin toss); asr_any: the best of all")
+    if any(row.status == "outdated" for row in rows):
+        notes.append("outdated: stored by an earlier version of its methods; `doubledip run` replaces it")
     warnings = sum(bool(row.details.get("warnings")) for row in rows)
     if warnings:
         notes.append(f"! an attack seems broken in {warnings} of the rows; the report says how")
@@ -104,11 +111,12 @@ def _shown(row: Row, name: str) -> str:
 
 
 def _figures(row: Row) -> list[Text]:
-    if row.status != "finished":
+    if not row.metrics:
         return [Text(""), Text(""), Text(row.status, style="red" if row.status == "failed" else "dim")]
     acc, asr, low, high, asr_any = (
         f"{row.metrics[name]:.1f}" if name in row.metrics else ""
         for name in ("acc", "asr", "asr_low", "asr_high", "asr_any")
     )
     by = row.details.get("behind", {}).get("asr", "") + ("!" if row.details.get("warnings") else "")
+    by = "outdated" if row.status == "outdated" else by
     return [Text(acc), Text(asr, style="bold"), Text(f"{low}-{high}", style="dim"), Text(by), Text(asr_any)]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from doubledip.pipeline.rows import Row, grouped
 from doubledip.reporting.pooling import Mean, Setting, pool
-from doubledip.reporting.rows import Row, grouped
 
 #: Params that change how a model is measured, not the model.
 MEASUREMENT = ("threshold", "attacks", "records")

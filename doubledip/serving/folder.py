@@ -1,29 +1,28 @@
 """A protected model as an MLflow model folder: written without weights, and found again with them."""
 
-import json
-import shutil
 import tempfile
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 from doubledip.errors import InputError
-from doubledip.serving.card import FILE, FORMAT, WEIGHTS, Card
+from doubledip.models.file_format import CARD_FILE, WEIGHTS_FOLDER, Card
+from doubledip.pipeline.release import Release
 from doubledip.storage.workspace import Workspace
 
 LIBRARIES = ("mlflow", "torch", "torchvision", "timm", "safetensors", "facenet-pytorch")
 
 
 def write_folder(folder: Path, card: Card) -> None:
-    """No pickle, no input example and no code: MLflow loads it through the installed doubledip."""
+    """Write the card and MLflow's own files. MLflow loads the model through the installed doubledip."""
     from mlflow import pyfunc
     from mlflow.models import Model
 
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / FILE).write_text(card.model_dump_json(indent=1), encoding="utf-8")
+    (folder / CARD_FILE).write_text(card.model_dump_json(indent=1), encoding="utf-8")
     (folder / "requirements.txt").write_text(_requirements())
     model = Model(artifact_path="model")
-    pyfunc.add_to_model(model, loader_module="doubledip.serving.pyfunc", data=FILE)
+    pyfunc.add_to_model(model, loader_module="doubledip.serving.pyfunc", data=CARD_FILE)
     model.save(str(folder / "MLmodel"))
 
 
@@ -31,17 +30,6 @@ def write_folder(folder: Path, card: Card) -> None:
 def _requirements() -> str:
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in LIBRARIES]
     return "\n".join(["# Also install doubledip, from its repository or a wheel.", *pins, ""])
-
-
-def read_card(folder: Path) -> Card:
-    if not (folder / FILE).is_file():
-        raise InputError(f"{folder}: this is not a model that doubledip made; use a row's runs:/ID/model")
-    stored = json.loads((folder / FILE).read_bytes())
-    if stored["format"] != FORMAT:
-        raise InputError(
-            f"{folder}: the model has format {stored['format']}, not {FORMAT}; upgrade doubledip"
-        )
-    return Card.model_validate(stored)
 
 
 def _tracking_uri(workspace: Workspace | None) -> str | None:
@@ -76,10 +64,12 @@ def download(uri: str, workspace: Workspace | None, into: Path) -> Path:
 
 
 def weights_file(folder: Path, card: Card, name: str, workspace: Workspace | None, into: Path) -> Path:
-    """In an exported folder; or beside the run, in a folder of artifacts; or else from the experiment."""
+    """Find a file that the card names: in the folder, in its experiment's folder above it, or in MLflow."""
     for holder in (folder, *folder.resolve().parents[2:3]):
-        if (holder / WEIGHTS / name).is_file():
-            return holder / WEIGHTS / name
+        if (holder / WEIGHTS_FOLDER / name).is_file():
+            return holder / WEIGHTS_FOLDER / name
+    if card.experiment_id is None:
+        raise InputError(f"{folder}: {WEIGHTS_FOLDER}/{name} is missing; copy or export the model again")
     import mlflow
 
     try:
@@ -91,19 +81,26 @@ def weights_file(folder: Path, card: Card, name: str, workspace: Workspace | Non
             f"{folder}: its weights are kept by its MLflow experiment: {error}; use `doubledip export`"
         ) from None
     return download(
-        f"{root}/{WEIGHTS}/{name}" if ":/" in root else Path(root, WEIGHTS, name).as_uri(), workspace, into
+        f"{root}/{WEIGHTS_FOLDER}/{name}" if ":/" in root else Path(root, WEIGHTS_FOLDER, name).as_uri(),
+        workspace,
+        into,
     )
 
 
+def save(released: Release, out: Path) -> None:
+    """Write a model with its weights, as a folder that needs no tracking server."""
+    (out / WEIGHTS_FOLDER).mkdir(parents=True)
+    for name, read in released.files.items():
+        (out / WEIGHTS_FOLDER / name).write_bytes(read())
+    write_folder(out, released.card)
+
+
 def export(uri: str, out: Path, workspace: Workspace | None, *, scores: bool) -> None:
-    """A folder that needs no tracking server."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out}: it exists already; name a new folder")
     with tempfile.TemporaryDirectory() as scratch:
         folder = download(uri, workspace, Path(scratch))
-        card = read_card(folder)
-        files = [weights_file(folder, card, name, workspace, Path(scratch)) for name in card.files]
-        (out / WEIGHTS).mkdir(parents=True)
-        for file in files:
-            shutil.copyfile(file, out / WEIGHTS / file.name)
-    write_folder(out, card.model_copy(update={"scores": scores}))
+        card = Card.read(folder)
+        files = {name: weights_file(folder, card, name, workspace, Path(scratch)) for name in card.files}
+        exported = card.model_copy(update={"scores": scores, "experiment_id": None})
+        save(Release(exported, {name: file.read_bytes for name, file in files.items()}), out)

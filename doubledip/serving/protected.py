@@ -7,34 +7,50 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from doubledip.data.images import as_images, read_images
+from doubledip.defenses.base import Defense
+from doubledip.defenses.registry import DEFENSES
 from doubledip.errors import InputError
+from doubledip.models.file_format import Card, ModelFile, from_bytes
 from doubledip.models.network import Network
-from doubledip.serving.folder import download, read_card, weights_file
-from doubledip.smoothing import Smoothed
+from doubledip.models.pixels import to_tensor
+from doubledip.models.smoothing import Smoothed
+from doubledip.pipeline.release import as_served
+from doubledip.serving.folder import download, weights_file
+from doubledip.spec import code
+from doubledip.spec.methods import parse_method
 from doubledip.storage.workspace import Workspace
-from doubledip.training.features import as_input
-from doubledip.trial.fitting import answering, unpack
 
 BATCH = 32
+#: For loaders that take no arguments of ours, such as `mlflow models serve`.
+TRUST_CODE = "DOUBLEDIP_TRUST_CODE"
 
 
 class ProtectedModel:
     """Its noise comes from the operating system, fresh for each query."""
 
-    def __init__(self, uri: str, workspace: Workspace | None = None) -> None:
+    def __init__(self, uri: str, workspace: Workspace | None = None, *, trust_code: bool = False) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         with tempfile.TemporaryDirectory() as scratch:
             folder = download(uri, workspace, Path(scratch))
-            self.card = card = read_card(folder)
-            *base, trained = [weights_file(folder, card, n, workspace, Path(scratch)) for n in card.files]
-            state = safetensors.torch.load(base[0].read_bytes()) if base else None
-            self.network = network = Network(card.architecture, state, self.device)
-            #: Stage 1 alone.
-            self.unsmoothed = answering(network, unpack(trained.read_bytes()), ranks_only=card.ranks_only)
+            self.card = card = Card.read(folder)
+            if card.code and not (trust_code or os.environ.get(TRUST_CODE) == "1"):
+                raise InputError(
+                    f"{uri}: loading it runs the Python in {', '.join(card.code)}, which you can read in an "
+                    f"export; if you trust it, pass --trust-code or trust_code=True, or set {TRUST_CODE}=1"
+                )
+            files = {name: weights_file(folder, card, name, workspace, Path(scratch)) for name in card.files}
+            for name in card.code:
+                if code.register(code.UserFile(str(files[name]), files[name].read_bytes().decode())) != name:
+                    raise InputError(f"{uri}: {name} has changed since the model was made; export it again")
+            base = from_bytes(files[card.base].read_bytes()) if card.base else None
+            trained = ModelFile(files[card.trained].read_bytes())
+        self.network = Network(card.architecture, base, self.device)
+        defense = parse_method(card.defense or "none", Defense, DEFENSES)
+        #: The model without its smoothing.
+        self.unsmoothed = as_served(self.network, [trained], defense)
         self.classes = np.array([name if card.named else int(name) for name in card.classes])
         self._smoothed = Smoothed(
             self.unsmoothed, sigma=card.sigma, samples=card.samples, batch=BATCH, generator=None
@@ -65,5 +81,5 @@ class ProtectedModel:
                 if pixels is None
                 else pixels[part]
             )
-            answers.append(ask(as_input(batch, self.device))[0].cpu().numpy())
+            answers.append(ask(to_tensor(batch, self.device))[0].cpu().numpy())
         return np.concatenate(answers)

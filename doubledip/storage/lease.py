@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from doubledip.errors import InputError
-from doubledip.keys import key
+from doubledip.storage import names
 from doubledip.storage.store import Store
 
 RENEW_SECONDS = 3
@@ -27,7 +27,7 @@ EXPIRY_SECONDS = 60
 
 
 def _process_table() -> str:
-    """Process ids mean the same only within one host and, on Linux, one namespace."""
+    """A process id means the same only within one host and, on Linux, one namespace."""
     namespace = Path("/proc/self/ns/pid")
     return f"{socket.gethostname()} {namespace.readlink() if namespace.exists() else ''}"
 
@@ -62,7 +62,7 @@ class Claim:
 
 
 def _claims(store: Store, sweep: str) -> dict[str, Claim]:
-    found = {name: store.read_json(name) for name in store.names(f"leases/{key(sweep)}")}
+    found = {name: store.read_json(name) for name in store.names(names.leases(sweep))}
     return {name: Claim(**claim) for name, claim in found.items() if claim}
 
 
@@ -72,7 +72,7 @@ def holder(store: Store, sweep: str) -> Claim | None:
 
 @contextlib.contextmanager
 def lease(store: Store, sweep: str) -> Iterator[Claim]:
-    name, mine = f"leases/{key(sweep)}/{uuid.uuid4().hex}", Claim()
+    name, mine = f"{names.leases(sweep)}/{uuid.uuid4().hex}", Claim()
     released = threading.Event()
 
     def write() -> None:

@@ -1,1 +1,1 @@
-"""The sweep file: its settings, how it is read, and the trials that its grid stands for."""
+"""A sweep file, its inputs, its trials, and what the store lacks. It imports no torch, Ray or MLflow."""

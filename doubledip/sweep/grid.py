@@ -1,4 +1,4 @@
-"""A sweep file and the cells that its grid stands for."""
+"""A sweep file and the trials that its grid stands for."""
 
 import itertools
 import math
@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from doubledip.errors import InputError
-from doubledip.sweep.document import (
+from doubledip.pipeline.settings import TrialSettings
+from doubledip.spec.document import (
     Flat,
     Overrides,
     flatten,
@@ -19,14 +22,37 @@ from doubledip.sweep.document import (
     setting_paths,
     validate,
 )
-from doubledip.sweep.spec import Cell, Header, listed
+from doubledip.spec.keys import key
+from doubledip.spec.methods import Pin
+from doubledip.spec.settings import Settings, listed
+
+
+class Location(Settings):
+    """Where a named dataset lies, and how it is read."""
+
+    path: str | None = None
+    group_by_track: bool = False
+    identities: int | None = Field(None, ge=2)
+
+
+class Header(Settings):
+    """The settings that hold for the whole sweep."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    name: str = Field(min_length=1, max_length=200)
+    datasets: dict[
+        str, Annotated[Location, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]
+    ] = Field(default_factory=dict)
+    weights: dict[str, str] = Field(default_factory=dict)
+
 
 MAX_TRIALS = 100_000
 AXES = ("backbone", "dataset", "size", "frozen", "defense", "seed")
 #: Settings whose value is a list, so that a list of them is not an axis.
 LISTS = ("attacks", "smoothing.sigma", "smoothing.candidates")
-CELL_PATHS = setting_paths(Cell)
-TOP_PATHS = [*CELL_PATHS, *Header.model_fields, "grid"]
+TRIAL_PATHS = setting_paths(TrialSettings)
+TOP_PATHS = [*TRIAL_PATHS, *Header.model_fields, "grid"]
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "sweeps" if (_PACKAGE / "sweeps").is_dir() else _PACKAGE.parent / "sweeps"
@@ -49,12 +75,18 @@ class SweepFile:
 
     @classmethod
     def read(cls, path: Path, *, shown_as: str, folder: Path) -> "SweepFile":
-        document = parse_yaml(path.read_bytes(), shown_as)
+        return cls.of(
+            parse_yaml(path.read_bytes(), shown_as), name=path.stem, shown_as=shown_as, folder=folder
+        )
+
+    @classmethod
+    def of(cls, document: object, *, name: str, shown_as: str, folder: Path) -> "SweepFile":
+        """`name` is the sweep's name unless the document gives one."""
         if not isinstance(document, Mapping):
             raise InputError(f"{shown_as}: this is not a sweep; it needs grid: {{backbone, dataset, size}}")
         common = flatten(document, TOP_PATHS, f"{shown_as}: ")
-        header = {name: common.pop(name) for name in Header.model_fields if name in common}
-        header = {"name": path.stem} | {name: value for name, value in header.items() if value is not None}
+        header = {field: common.pop(field) for field in Header.model_fields if field in common}
+        header = {"name": name} | {field: value for field, value in header.items() if value is not None}
         parts = listed(common.pop("grid", None))
         if not parts or not all(isinstance(part, Mapping) for part in parts):
             raise InputError(
@@ -88,7 +120,7 @@ class SweepFile:
                 for grid in grids:
                     grid |= _axes(axes, "--set")
             else:
-                for name, setting in flatten({path: value}, CELL_PATHS, "--set ").items():
+                for name, setting in flatten({path: value}, TRIAL_PATHS, "--set ").items():
                     common[name] = setting
                     for grid in grids:
                         grid.pop(name, None)
@@ -102,22 +134,27 @@ class SweepFile:
     def columns(self) -> list[str]:
         """The settings beyond the usual columns that the grid varies."""
         usual = (*AXES, "threshold", "resolution", "smoothing.sigma")
-        return [name for name in CELL_PATHS if name not in usual and any(name in grid for grid in self.grids)]
+        return [
+            name for name in TRIAL_PATHS if name not in usual and any(name in grid for grid in self.grids)
+        ]
 
-    def cells(self) -> list[Cell]:
+    def trials(self, pin: Pin | None = None) -> list[tuple[str, TrialSettings]]:
+        """Each point of the grid: a hash of what was typed for it, and its settings."""
         count = sum(math.prod(map(len, grid.values())) for grid in self.grids)
         if count > MAX_TRIALS:
             raise InputError(
                 f"{self.file}: grid: it has {count:,} trials, and the limit is {MAX_TRIALS:,}; "
                 "shorten a list, or split the sweep"
             )
-        return [
-            validate(
-                Cell, nest(self.common | dict(zip(grid, values, strict=True))), self.file, {*grid, *AXES}
-            )
-            for grid in self.grids
-            for values in itertools.product(*grid.values())
-        ]
+        trials = []
+        for grid in self.grids:
+            for values in itertools.product(*grid.values()):
+                typed = self.common | dict(zip(grid, values, strict=True))
+                settings = validate(TrialSettings, nest(typed), self.file, {*grid, *AXES}, pin)
+                # The sigmas choose the trial's rows and the resources its place; neither says what a row is.
+                what = {n: v for n, v in typed.items() if not n.startswith(("smoothing.sigma", "resources."))}
+                trials.append((key(what), settings))
+        return trials
 
     def error(self, setting: str, problem: object) -> InputError:
         grid = "grid." if any(setting in grid for grid in self.grids) else ""
@@ -128,7 +165,7 @@ class SweepFile:
 
 
 def _axes(part: Mapping[Any, Any], file: str) -> dict[str, list[Any]]:
-    flat = flatten(part, CELL_PATHS, f"{file}: grid.")
+    flat = flatten(part, TRIAL_PATHS, f"{file}: grid.")
     for name, value in flat.items():
         if value == [] and name != "attacks":
             raise InputError(f"{file}: grid.{name}: the list is empty; give at least one value")

@@ -5,6 +5,8 @@ import tempfile
 import time
 import uuid
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,17 +16,20 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from doubledip.data import Catalog
 from doubledip.environment import variables
+from doubledip.models.file_format import WEIGHTS_FOLDER, Card, ModelFile
+from doubledip.pipeline.release import release
 from doubledip.reporting.distributions import distributions_page
-from doubledip.serving.card import WEIGHTS, Card
 from doubledip.serving.folder import write_folder
+from doubledip.storage import names
 from doubledip.storage.workspace import Workspace
-from doubledip.tracking.entries import CONTENT, MODEL, ROW, Entry, Run
+from doubledip.tracking.database import EMBEDDED
+from doubledip.tracking.runs import CONTENT, MODEL, ROW, Run, RunContent, Served, served
 
 #: A marker that follows each weights file, since an upload can be cut short.
 DONE = ".done"
 
 
-def impatient() -> AbstractContextManager[None]:
+def without_retries() -> AbstractContextManager[None]:
     """By default MLflow retries each call for minutes, and a retried `create_run` can make two runs."""
     return variables({"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "60"})
 
@@ -45,9 +50,9 @@ def find_runs(client: MlflowClient, sweep: str) -> dict[str, Run]:
     while experiment and experiment.lifecycle_stage == "active":
         page = client.search_runs([experiment.experiment_id], f"tags.`{ROW}` != ''", page_token=token)
         for run in page:
-            runs[run.data.tags[ROW]] = Run(
-                run.info.run_id, run.data.tags.get(CONTENT), run.info.status == "RUNNING"
-            )
+            tags, params = run.data.tags, run.data.params
+            model = tags.get(MODEL), params.get("sigma"), params.get("smoothing.samples")
+            runs[tags[ROW]] = Run(run.info.run_id, tags.get(CONTENT), run.info.status == "RUNNING", model)
         if not (token := page.token):
             break
     return runs
@@ -59,17 +64,17 @@ class Experiment:
         found = self.client.get_experiment_by_name(sweep)
         if found is None:
             tags = {"mlflow.experimentKind": "custom_model_development"}
-            tags |= {"doubledip.embedded": "true"} if workspace.embedded else {}
+            tags |= {EMBEDDED: "true"} if workspace.embedded else {}
             location = (workspace.artifacts / uuid.uuid4().hex).as_uri() if workspace.embedded else None
             found = self.client.get_experiment(self.client.create_experiment(sweep, location, tags))
         elif found.lifecycle_stage != "active":
             self.client.restore_experiment(found.experiment_id)
         self.id = found.experiment_id
         self.artifacts = get_artifact_repository(found.artifact_location, tracking_uri=workspace.tracking_uri)
-        listed = [Path(file.path) for file in self.artifacts.list_artifacts(WEIGHTS)]
+        listed = [Path(file.path) for file in self.artifacts.list_artifacts(WEIGHTS_FOLDER)]
         self.weights = {file.stem for file in listed if file.suffix == DONE}
         self.runs = find_runs(self.client, sweep)
-        self._catalogs: dict[str, tuple[bool, tuple[int, int]]] = {}
+        self._catalog = cache(lambda name: Catalog.from_bytes(self.store.require(names.catalog(name))))
 
     def active(self) -> bool:
         return self.client.get_experiment(self.id).lifecycle_stage == "active"
@@ -79,48 +84,58 @@ class Experiment:
         for row, run in self.runs.items():
             if run.running:
                 self.client.set_terminated(run.id, "KILLED")
-                self.runs[row] = Run(run.id, None, running=False)
+                self.runs[row] = replace(run, content=None, running=False)
 
-    def show(self, entry: Entry) -> bool:
-        """Whether there was anything to write."""
-        run = self.runs.get(entry.identity)
-        if run and run.content == entry.content:
+    def mark_outdated(self, model: Served) -> None:
+        """A replaced row's run stays, so that its model's URI goes on working."""
+        for run in self.runs.values():
+            if run.model == model:
+                self.client.set_tag(run.id, "status", "outdated")
+
+    def show(self, content: RunContent) -> bool:
+        """Bring the row's run up to date, and return whether that took any writing."""
+        run = self.runs.get(content.identity)
+        if run and run.content == content.digest:
             return False
-        card = self._upload_model(entry)
-        if run and not self._can_become(run, entry):
+        card = self._upload_model(content)
+        if run and not self._can_extend(run, content):
             self.client.delete_run(run.id)
             run = None
         run_id = (
             run.id
             if run
-            else self.client.create_run(self.id, tags={ROW: entry.identity}, run_name=entry.name).info.run_id
+            else self.client.create_run(
+                self.id, tags={ROW: content.identity}, run_name=content.name
+            ).info.run_id
         )
-        now, result = int(time.time() * 1000), entry.result or {}
-        metrics = [Metric(name, value, now, 0) for name, value in entry.row.metrics.items()]
+        now, result = int(time.time() * 1000), content.result or {}
+        metrics = [Metric(name, value, now, 0) for name, value in content.row.metrics.items()]
         for name, curve in ({} if run and run.content else result.get("curve", {})).items():
             metrics += [Metric(name, value, now, epoch + 1) for epoch, value in enumerate(curve)]
         tags = {f"doubledip.{name}": str(value) for name, value in result.get("placement", {}).items()}
         tags |= {
-            "status": entry.row.status,
-            MODEL: entry.model,
-            "doubledip.attacks": ", ".join(attack.label for attack in entry.trial.cell.attacks),
-            "doubledip.records": str(entry.trial.cell.records),
+            "status": content.row.status,
+            MODEL: content.model,
+            "doubledip.attacks": ", ".join(attack.label for attack in content.trial.settings.attacks),
+            "doubledip.records": str(content.trial.settings.records),
         }
-        tags |= {"doubledip.error": entry.failure.cause[:4000]} if entry.failure else {}
-        params = [Param(*each) for each in entry.params.items()]
+        tags |= {"doubledip.error": content.failure.cause[:4000]} if content.failure else {}
+        params = [Param(*each) for each in content.params.items()]
         self.client.log_batch(run_id, metrics, params, [RunTag(*each) for each in tags.items()])
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             if card:
                 write_folder(folder / "model", card)
-                (folder / "scores.json").write_text(json.dumps(entry.row.details))
-                (folder / "scores.html").write_text(distributions_page(entry.row.details), encoding="utf-8")
-            if entry.failure:
-                (folder / "traceback.txt").write_text(entry.failure.traceback, encoding="utf-8")
+                (folder / "scores.json").write_text(json.dumps(content.row.details))
+                (folder / "scores.html").write_text(distributions_page(content.row.details), encoding="utf-8")
+            if content.failure:
+                (folder / "traceback.txt").write_text(content.failure.traceback, encoding="utf-8")
             self.client.log_artifacts(run_id, scratch)
-        self.client.set_terminated(run_id, "FAILED" if entry.failure else "FINISHED")
-        self.client.set_tag(run_id, CONTENT, entry.content)
-        self.runs[entry.identity] = Run(run_id, entry.content, running=False)
+        self.client.set_terminated(run_id, "FAILED" if content.failure else "FINISHED")
+        self.client.set_tag(run_id, CONTENT, content.digest)
+        self.runs[content.identity] = Run(
+            run_id, content.digest, False, served(content.model, content.trial, content.sigma)
+        )
         return True
 
     def attach_report(self, page: str, run_id: str) -> None:
@@ -129,42 +144,34 @@ class Experiment:
         link = f"#/experiments/{self.id}/runs/{run_id}/artifacts/report.html"
         self.client.set_experiment_tag(self.id, "mlflow.note.content", f"[Report on this sweep]({link})")
 
-    def _can_become(self, run: Run, entry: Entry) -> bool:
+    def _can_extend(self, run: Run, content: RunContent) -> bool:
         """MLflow never forgets a metric or changes a param, so a run can only be extended."""
         data = self.client.get_run(run.id).data
-        wanted = {*entry.row.metrics, *(entry.result or {}).get("curve", ())}
-        same_params = all(entry.params.get(name, value) == value for name, value in data.params.items())
+        wanted = {*content.row.metrics, *(content.result or {}).get("curve", ())}
+        same_params = all(content.params.get(name, value) == value for name, value in data.params.items())
         return (
-            same_params and data.metrics.keys() <= wanted and data.tags.get(MODEL, entry.model) == entry.model
+            same_params
+            and data.metrics.keys() <= wanted
+            and data.tags.get(MODEL, content.model) == content.model
         )
 
-    def _upload_model(self, entry: Entry) -> Card | None:
-        if not entry.result:
+    def _upload_model(self, content: RunContent) -> Card | None:
+        """Upload those of the model's files that the experiment lacks, and return its card."""
+        if not content.result:
             return None
-        trial, target = entry.trial, entry.trial.target
-        if trial.fingerprint not in self._catalogs:
-            catalog = Catalog.from_bytes(self.store.require(f"catalogs/{trial.fingerprint}"))
-            self._catalogs[trial.fingerprint] = catalog.named, catalog.shape
-        named, shape = self._catalogs[trial.fingerprint]
-        return Card(
-            architecture=target.architecture,
-            classes=trial.classes,
-            named=named,
-            shape=shape,
-            sigma=entry.row.metrics.get("sigma_chosen", entry.sigma),
-            samples=trial.cell.smoothing.samples,
-            ranks_only=target.defense.rank_only_scores,
-            base=self._upload(target.weights, Path(target.weights).name) if target.weights else None,
-            trained=self._upload(target.name, entry.result["model"]),
-            experiment_id=self.id,
+        trial, target = content.trial, content.trial.target
+        released = release(
+            target,
+            ModelFile(self.store.require(target.name)),
+            lambda: self.store.require(str(target.weights)),
+            self._catalog(trial.fingerprint),
+            sigma=content.row.metrics["sigma_chosen"] if content.sigma == "auto" else content.sigma,
+            samples=trial.settings.smoothing.samples,
         )
-
-    def _upload(self, blob: str, stem: str) -> str:
-        name = f"{stem}.safetensors"
-        if name not in self.weights:
+        for name in released.files.keys() - self.weights:
             with tempfile.TemporaryDirectory() as scratch:
-                for file, payload in ((name, self.store.require(blob)), (name + DONE, b"done")):
+                for file, payload in ((name, released.files[name]()), (name + DONE, b"done")):
                     Path(scratch, file).write_bytes(payload)
-                    self.artifacts.log_artifact(str(Path(scratch, file)), WEIGHTS)
+                    self.artifacts.log_artifact(str(Path(scratch, file)), WEIGHTS_FOLDER)
             self.weights.add(name)
-        return name
+        return released.card.model_copy(update={"experiment_id": self.id})

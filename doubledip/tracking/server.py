@@ -11,11 +11,11 @@ import psutil
 
 from doubledip.errors import InputError
 from doubledip.storage.workspace import Workspace
-from doubledip.tracking.database import latest_experiment
+from doubledip.tracking.experiment import open_client
 
 
 def serve(workspace: Workspace, port: int) -> None:
-    """Until interrupted."""
+    """Run the server until interrupted."""
     if not workspace.embedded and workspace.tracking_uri.startswith("http"):
         print(f"The runs are on the tracking server: {workspace.tracking_uri}")
         return
@@ -47,7 +47,7 @@ def serve(workspace: Workspace, port: int) -> None:
         while server.poll() is None and not _listening(port):
             time.sleep(0.2)
         if server.poll() is None:
-            experiment = latest_experiment(workspace)
+            experiment = _latest_experiment(workspace)
             page = f"#/experiments/{experiment}/runs?workflowType=machine_learning" if experiment else ""
             print(f"http://127.0.0.1:{port}/{page}", flush=True)
         if server.wait():
@@ -58,6 +58,13 @@ def serve(workspace: Workspace, port: int) -> None:
             for process in processes:
                 process.terminate()
             psutil.wait_procs(processes, timeout=10)
+
+
+def _latest_experiment(workspace: Workspace) -> str | None:
+    client = open_client(workspace)
+    experiments = [each.experiment_id for each in client.search_experiments()]
+    runs = client.search_runs(experiments, max_results=1, order_by=["start_time DESC"])
+    return runs[0].info.experiment_id if runs else None
 
 
 def _listening(port: int) -> bool:

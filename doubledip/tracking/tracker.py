@@ -6,11 +6,10 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from doubledip.planning.state import State
-from doubledip.storage.workspace import Workspace
-from doubledip.tracking.entries import entries
-from doubledip.tracking.experiment import Experiment, impatient
-from doubledip.trial.spec import Trial
+from doubledip.pipeline.trial import Trial
+from doubledip.sweep.sweep import Sweep
+from doubledip.tracking.experiment import Experiment, without_retries
+from doubledip.tracking.runs import run_contents, served
 
 RETRY_SECONDS = 2
 #: How long a sweep that is over waits for a server that keeps failing.
@@ -18,10 +17,9 @@ PATIENCE_SECONDS = 20
 
 
 class Tracker:
-    def __init__(
-        self, workspace: Workspace, sweep: str, trials: list[Trial], note: Callable[[str], None]
-    ) -> None:
-        self.workspace, self.sweep, self.note = workspace, sweep, note
+    def __init__(self, sweep: Sweep, trials: list[Trial], note: Callable[[str], None]) -> None:
+        self.sweep, self.note = sweep, note
+        self._before = sweep.state
         self._waiting = deque(trials)
         self._shown: list[Trial] = []
         self._deadline: float | None = None
@@ -53,7 +51,7 @@ class Tracker:
     def _loop(self) -> None:
         with ExitStack() as stack:
             stack.callback(self._over.set)
-            stack.enter_context(impatient())
+            stack.enter_context(without_retries())
             while not self._abandoned:
                 closing = self._deadline
                 self._wake.clear()
@@ -78,15 +76,17 @@ class Tracker:
         if self._experiment and check and not self._experiment.active():
             self._experiment = None
         if self._experiment is None:
-            self._experiment = Experiment(self.workspace, self.sweep)
+            self._experiment = Experiment(self.sweep.workspace, self.sweep.name)
             self._experiment.close_strays()
-            # The experiment may be a new one.
+            # If the experiment was deleted meanwhile, it lacks the runs that were written before.
             self._waiting.extend(self._shown)
             self._shown.clear()
         while self._waiting and not self._abandoned:
             trial = self._waiting.popleft()
             # If this fails, it comes again after the others, so that it blocks none of them.
             self._shown.append(trial)
-            for entry in entries(State(self.workspace.store, [trial])):
-                if self._experiment.show(entry) and self._deadline:
+            for content in run_contents(self.sweep.read_state([trial])):
+                if content.result and (old := self._before.outdated(trial, content.sigma)):
+                    self._experiment.mark_outdated(served(old.result["model"], trial, content.sigma))
+                if self._experiment.show(content) and self._deadline:
                     self._deadline = time.monotonic() + PATIENCE_SECONDS

@@ -1,35 +1,37 @@
 """The frozen trunk's output, computed once per image instead of once per epoch."""
 
+from __future__ import annotations
+
 import shutil
 import tempfile
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from doubledip.models.network import Network
-from doubledip.training.session import Session
+from doubledip.lazy import Tensor, torch
+from doubledip.models.pixels import to_tensor
+from doubledip.training.runtime import Runtime
 
+if TYPE_CHECKING:
+    from doubledip.models.network import Network
+
+#: The head sees centred features of this typical length, so one learning rate suits every backbone.
+FEATURE_NORM = 8.0
 MAX_IN_MEMORY = 2**30
 MAX_ON_DISK = 32 * 2**30
-
-
-def as_input(images: np.ndarray, device: torch.device) -> Tensor:
-    """From uint8 [B, H, W, 3] to float [B, 3, H, W] in [0, 1]."""
-    return torch.tensor(images, device=device).permute(0, 3, 1, 2).float() / 255
 
 
 class Features:
     """Kept in memory, or in a nameless temporary file if large; computed on demand if huge or trivial."""
 
-    def __init__(self, network: Network, images: np.ndarray, session: Session) -> None:
+    def __init__(self, network: Network, images: np.ndarray, runtime: Runtime) -> None:
         self._network, self._images = network, images
         self._cache: list[Tensor] = []
-        if not network.architecture.frozen:
+        if not (network.architecture.frozen or network.head_only):
             return
-        batch = session.batch
+        batch = runtime.batch
         starts = range(0, len(images), batch)
-        computed = session.each(lambda start: self._compute(images[start : start + batch]), starts)
+        computed = runtime.map(lambda start: self._compute(images[start : start + batch]), starts)
         for start, parts in zip(starts, computed, strict=True):
             self._cache = self._cache or self._allocate(parts)
             if not self._cache:
@@ -43,9 +45,9 @@ class Features:
         device = self._network.device
         return tuple(kept.index_select(0, rows.to(kept.device)).to(device) for kept in self._cache)
 
-    @torch.no_grad()
     def _compute(self, images: np.ndarray) -> tuple[Tensor, ...]:
-        return self._network.trunk(as_input(images, self._network.device))
+        with torch.no_grad():
+            return self._network.trunk(to_tensor(images, self._network.device))
 
     def _allocate(self, parts: tuple[Tensor, ...]) -> list[Tensor]:
         shapes = [(len(self._images), *part.shape[1:]) for part in parts]

@@ -9,10 +9,18 @@ from sklearn.linear_model import LogisticRegression
 from toy_models import as_model, exact_distances, linear_net, predicted, random_images, run
 
 from doubledip.attacks import augment
-from doubledip.attacks.oracles import as_pixels
-from doubledip.attacks.registry import Augment, Entropy, Gap, Lira, Mentropy, Noise, Oslo, Repeat, Rmia
+from doubledip.attacks.augment import Augment
+from doubledip.attacks.entropy import Entropy
+from doubledip.attacks.gap import Gap
+from doubledip.attacks.lira import Lira
+from doubledip.attacks.mentropy import Mentropy
+from doubledip.attacks.noise import Noise
+from doubledip.attacks.oslo import Oslo
+from doubledip.attacks.repeat import Repeat
+from doubledip.attacks.rmia import Rmia
 from doubledip.attacks.run import score
 from doubledip.errors import InputError
+from doubledip.models.pixels import to_tensor
 
 IMAGES = random_images(20)
 
@@ -25,7 +33,7 @@ def balanced(references, records):
 
 def test_gap_entropy_and_mentropy():
     net, labels = linear_net(3), np.arange(20) % 3
-    p = softmax(net(as_pixels(IMAGES, "cpu")).double().numpy(), axis=1)
+    p = softmax(net(to_tensor(IMAGES, "cpu")).double().numpy(), axis=1)
     own = np.eye(3, dtype=bool)[labels]
     for attack, expected in [
         (Gap(), p.argmax(1) == labels),

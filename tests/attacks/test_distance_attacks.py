@@ -9,9 +9,11 @@ from scipy.stats import spearmanr
 from torch import nn
 from toy_models import SIDE, as_model, exact_distances, linear_net, predicted, random_images, run
 
-from doubledip.attacks.oracles import as_pixels
-from doubledip.attacks.registry import Art, Bim, Hsj
+from doubledip.attacks.art import Art
+from doubledip.attacks.bim import Bim
+from doubledip.attacks.hsj import Hsj
 from doubledip.errors import InputError
+from doubledip.models.pixels import to_tensor
 
 IMAGES = random_images(12)
 ART_HSJ = Art(attack="HopSkipJump", max_iter=8)
@@ -113,7 +115,7 @@ def test_a_misclassified_record_scores_zero_for_one_query(attack, wrong):
 
 
 def test_hsj_gets_as_near_as_art_with_a_third_of_the_queries():
-    net, pixels = Curved(), as_pixels(IMAGES, "cpu").numpy()
+    net, pixels = Curved(), to_tensor(IMAGES, "cpu").numpy()
     labels = predicted(net, IMAGES)
     starts = pixels[(labels[:, None] != labels).argmax(1)]
     np.random.seed(0)
@@ -125,7 +127,7 @@ def test_hsj_gets_as_near_as_art_with_a_third_of_the_queries():
 
 
 def test_art_cannot_flip_a_label_with_less_than_bim_needs():
-    net, pixels = Curved(), as_pixels(IMAGES, "cpu").numpy()
+    net, pixels = Curved(), to_tensor(IMAGES, "cpu").numpy()
     labels = predicted(net, IMAGES)
     ours = run(Bim(), as_model(net), IMAGES, labels)["score"].reshape(-1, 1, 1, 1)
 

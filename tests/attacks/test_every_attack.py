@@ -10,14 +10,16 @@ import torch
 from sklearn.metrics import roc_auc_score
 from toy_models import SIDE, as_model, linear_net, random_images, run
 
-from doubledip.attacks.oracles import BudgetExceeded, LabelOracle, as_pixels
+from doubledip import Attack
+from doubledip.attacks.oracles import BudgetExceeded, LabelOracle
 from doubledip.attacks.registry import ATTACKS
 from doubledip.attacks.run import score
-from doubledip.settings import parse_method
-from doubledip.smoothing import Smoothed
+from doubledip.models.pixels import to_tensor
+from doubledip.models.smoothing import Smoothed
+from doubledip.spec.methods import parse_method
 
 SETTINGS = {"hsj": {"queries": 150}, "art": {"attack": "FastGradientMethod", "eps": 0.02}}
-TABLE = [parse_method({name: SETTINGS.get(name)}, ATTACKS) for name in ATTACKS]
+TABLE = [parse_method({name: SETTINGS.get(name)}, Attack, ATTACKS) for name in ATTACKS]
 every_attack = pytest.mark.parametrize("attack", TABLE, ids=list(ATTACKS))
 
 RECORDS, CLASSES, REFERENCES = 160, 4, 8
@@ -29,7 +31,7 @@ INSIDE = np.random.default_rng(2).permuted(np.tile(np.arange(REFERENCES)[:, None
 
 def memorisers(images, labels, subsets):
     """One ridge regression per subset, with more weights than records."""
-    inputs, targets = as_pixels(images, "cpu").flatten(1) - 0.5, 10 * torch.eye(CLASSES)[labels]
+    inputs, targets = to_tensor(images, "cpu").flatten(1) - 0.5, 10 * torch.eye(CLASSES)[labels]
     ridge = 0.1 * torch.eye(3 * SIDE**2)
     weights = torch.stack(
         [torch.linalg.solve(inputs[s].T @ inputs[s] + ridge, inputs[s].T @ targets[s]) for s in subsets]
@@ -153,7 +155,7 @@ def test_a_label_oracle_offers_no_scores_and_enforces_its_budget():
     model = Smoothed(as_model(linear_net()), sigma=0, samples=1, batch=8, generator=None)
     oracle = LabelOracle(model, torch.tensor([0, 1]), budget=3)
     assert not hasattr(oracle, "log_probabilities") and not hasattr(oracle, "margin")
-    images = as_pixels(IMAGES[:4], "cpu")
+    images = to_tensor(IMAGES[:4], "cpu")
     oracle.labels(images, torch.tensor([0, 0, 0, 1]))
     with pytest.raises(BudgetExceeded):
         oracle.labels(images[:2])

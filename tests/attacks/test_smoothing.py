@@ -4,7 +4,7 @@ import torch
 from scipy.stats import norm
 from toy_models import as_model, linear_net
 
-from doubledip.smoothing import BLOCK_VALUES, DRAWS_HELD, Smoothed
+from doubledip.models.smoothing import BLOCK_VALUES, DRAWS_HELD, Smoothed
 
 
 def smoothed(model, *, sigma=0.1, samples=16, batch=64, seed=0):

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from doubledip.attacks.oracles import as_pixels
 from doubledip.attacks.run import Target, measure
+from doubledip.models.pixels import to_tensor
 
 SIDE = 6
 
@@ -27,12 +27,12 @@ def as_model(net):
 
 
 def predicted(net, images):
-    return net(as_pixels(images, "cpu")).argmax(1).numpy()
+    return net(to_tensor(images, "cpu")).argmax(1).numpy()
 
 
 def exact_distances(net, images, order):
     """To a linear model's nearest boundary: the lead over a rival, by the dual norm of its slope."""
-    logits = net(as_pixels(images, "cpu"))
+    logits = net(to_tensor(images, "cpu"))
     top, labels = logits.max(1)
     slopes = (net[1].weight[labels, None] - net[1].weight).norm(p=2 if order == 2 else 1, dim=-1)
     return ((top[:, None] - logits) / slopes).nan_to_num(np.inf).amin(1).numpy()

@@ -15,10 +15,11 @@ from art.estimators.classification import PyTorchClassifier
 from scipy.stats import spearmanr
 from torch import nn
 
-from doubledip.attacks.oracles import as_pixels
-from doubledip.attacks.registry import Bim, Hsj
+from doubledip.attacks.bim import Bim
+from doubledip.attacks.hsj import Hsj
 from doubledip.attacks.run import Target, measure
-from doubledip.smoothing import Smoothed
+from doubledip.models.pixels import to_tensor
+from doubledip.models.smoothing import Smoothed
 
 
 class Baseline(nn.Module):
@@ -29,10 +30,10 @@ class Baseline(nn.Module):
         self.plain, self.device = plain, next(plain.parameters()).device
         self.eval()
         with torch.no_grad():
-            logits = self(as_pixels(images, self.device))
+            logits = self(to_tensor(images, self.device))
         correct = logits.argmax(1).cpu().numpy() == labels
         self.images, self.labels, self.classes = images[correct], labels[correct], logits.shape[1]
-        self.pixels = as_pixels(self.images, self.device)
+        self.pixels = to_tensor(self.images, self.device)
         self.array = self.pixels.cpu().numpy()
 
     def forward(self, images):
@@ -91,7 +92,7 @@ def hsj_row(plain, fast, images, labels, starts, backbone, *, max_iter=10, batch
     goal = np.median(theirs)
 
     with torch.no_grad():
-        spare = as_pixels(starts, base.device)
+        spare = to_tensor(starts, base.device)
         other = base(spare).argmax(1).cpu().numpy() != base.labels[:, None]
     for steps in range(max_iter, 4 * max_iter, max_iter):
         attack = foolbox.attacks.HopSkipJumpAttack(steps=steps)
@@ -170,7 +171,7 @@ def bim_row(plain, fast, images, labels, starts, *, batch=64):
 
 def smoothing_row(plain, fast, images, labels, *, sigma=0.02, samples=32, batch=64):
     base = Baseline(plain, images, labels)
-    pixels = as_pixels(images, base.device)
+    pixels = to_tensor(images, base.device)
     art = base.for_art(PyTorchRandomizedSmoothing, sample_size=samples, scale=sigma)
     np.random.seed(0)
     votes, seconds = timed(art.predict, pixels.cpu().numpy(), batch_size=batch, is_abstain=False)

@@ -9,10 +9,11 @@ from pathlib import Path
 from pages import DOCS, interval, table, write_page
 
 import doubledip
-from doubledip.api.sweep import Sweep
 from doubledip.reporting.drawing import report_style
 from doubledip.reporting.plots import plane
 from doubledip.reporting.pooling import pool
+from doubledip.storage.workspace import Workspace
+from doubledip.sweep.sweep import Sweep
 
 SMALL = {
     "resolution": 128,
@@ -54,7 +55,7 @@ def rows_of(part, data):
     settings = PARTS[part] | {f"datasets.{name}": Path(data, f"{name}.npz") for name in ("cifar10", "gtsrb")}
     if set(doubledip.run("frontier", overrides=settings)["status"]) != {"finished"}:
         sys.exit("some trials failed; see `doubledip status frontier`")
-    return Sweep("frontier", settings, {}).rows()
+    return Sweep("frontier", Workspace(), settings).rows()
 
 
 def name(row):

@@ -126,7 +126,7 @@ def trial(config):
 
 def main(data, out, records):
     # Only to start Ray without its requests for cloud metadata.
-    from doubledip.orchestration.cluster import connect
+    from doubledip.runner.cluster import connect
 
     with connect(None) as cluster:
         import mlflow

@@ -9,8 +9,9 @@ from pathlib import Path
 from pages import interval, table, write_page
 
 import doubledip
-from doubledip.api.sweep import Sweep
 from doubledip.reporting.paper import SWIN_TL2, paper_figures
+from doubledip.storage.workspace import Workspace
+from doubledip.sweep.sweep import Sweep
 
 ATTACKS = ("gap", "bim", "hsj", "entropy")
 AT_224 = {"backbone": "resnet18", "dataset": "gtsrb", "frozen": [40, 50, 60], "resolution": 224}
@@ -65,7 +66,7 @@ def rows_of(data, settings):
     settings = settings | {f"datasets.{name}": Path(data, f"{name}.npz") for name in ("cifar10", "gtsrb")}
     if set(doubledip.run("reproduction", overrides=settings)["status"]) != {"finished"}:
         sys.exit("some trials failed; see `doubledip status reproduction`")
-    return Sweep("reproduction", settings, {}).rows()
+    return Sweep("reproduction", Workspace(), settings).rows()
 
 
 def main(data):

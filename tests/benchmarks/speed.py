@@ -16,7 +16,7 @@ import torch
 import training_speed
 
 from doubledip.data import Source, partition, scan
-from doubledip.trial.split import Split
+from doubledip.pipeline.split import Split
 
 ROWS = ("hsj", "bim", "smoothing", "training", "head", "selena", "sweep")
 

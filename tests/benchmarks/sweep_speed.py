@@ -11,9 +11,10 @@ import safetensors.numpy
 from attack_speed import timed
 
 import doubledip
-from doubledip.api.sweep import Sweep
-from doubledip.trial.cost import wall_seconds
-from doubledip.trial.spec import scores_name
+from doubledip.pipeline.cost import wall_seconds
+from doubledip.storage import names
+from doubledip.storage.workspace import Workspace
+from doubledip.sweep.sweep import Sweep
 
 #: Ours runs with each budget in turn, until its distances are no larger than the script's.
 HSJ_QUERIES = (60, 150, 400, 1000)
@@ -38,12 +39,12 @@ def write_sweep(file, data, records, queries):
 
 def compare(file, home, theirs):
     """Our gain in accuracy for each row, and the median ratio of the distances for each attack and sigma."""
-    opened, gains, ratios = Sweep(file, (), {"home": home}), [], {}
+    opened, gains, ratios = Sweep(file, Workspace(home), ()), [], {}
     for trial in opened.trials:
         for sigma, name in trial.rows.items():
-            found = json.loads((theirs / f"{trial.cell.frozen}-{sigma:g}.json").read_text())
+            found = json.loads((theirs / f"{trial.settings.frozen}-{sigma:g}.json").read_text())
             gains.append(opened.state.results[name]["metrics"]["acc"] - found["acc"])
-            scores = safetensors.numpy.load(opened.store.read(scores_name(name)))
+            scores = safetensors.numpy.load(opened.store.read(names.scores(name)))
             for attack in ("bim", "hsj"):
                 pairs = zip(scores[attack][found["records"]], found[attack], strict=True)
                 ratios.setdefault((attack, sigma), []).extend(a / b for a, b in pairs if a and b)

@@ -5,14 +5,14 @@ import plain
 import torch
 from attack_speed import timed
 
-from doubledip.attacks.oracles import as_pixels
 from doubledip.defenses.registry import NoDefense, Selena
 from doubledip.models.catalog import Architecture
 from doubledip.models.network import Network
+from doubledip.models.pixels import to_tensor
 from doubledip.models.weights import fetch_weights
-from doubledip.training.fit import fit
-from doubledip.training.recipe import Recipe
-from doubledip.training.session import Session
+from doubledip.pipeline.train import fit
+from doubledip.spec.recipe import Recipe
+from doubledip.training.runtime import Runtime
 
 
 def our_network(frozen, device):
@@ -31,7 +31,7 @@ def ours(frozen, defense, split, device):
         recipe=Recipe(epochs=plain.EPOCHS),
         defense=defense,
         seeds=[0],
-        session=Session(),
+        session=Runtime(),
     )
     classifier = network.classifier([fitted.state])
     return lambda images: classifier(images)[0]
@@ -39,12 +39,12 @@ def ours(frozen, defense, split, device):
 
 def plain_training(frozen, split, device):
     torch.manual_seed(0)
-    images, labels = as_pixels(split.images[split.member], device), split.labels[split.member]
+    images, labels = to_tensor(split.images[split.member], device), split.labels[split.member]
     return plain.train(frozen, images, torch.tensor(labels, device=device))
 
 
 def plain_selena(split, device, defense):
-    images = as_pixels(split.images[split.member], device)
+    images = to_tensor(split.images[split.member], device)
     labels = torch.tensor(split.labels[split.member], device=device)
     withheld = torch.rand(defense.teachers, len(labels), device=device).argsort(0) < defense.withheld
     soft = torch.zeros(len(labels), 10, device=device)
@@ -56,7 +56,7 @@ def plain_selena(split, device, defense):
 
 def _row(work, against, baseline, our, split, device):
     def accuracy(model):
-        logits = plain.predict(model, as_pixels(split.images[~split.member], device))
+        logits = plain.predict(model, to_tensor(split.images[~split.member], device))
         return 100 * (logits.argmax(1).cpu().numpy() == split.labels[~split.member]).mean()
 
     return {

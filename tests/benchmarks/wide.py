@@ -19,7 +19,7 @@ from sklearn.datasets import load_digits
 
 import doubledip
 from doubledip.models.bodies import random_body
-from doubledip.trial.cost import wall_seconds
+from doubledip.pipeline.cost import wall_seconds
 
 HSJ = {"backbone": "resnet18", "size": 100, "resolution": 32}
 WIDE = [

@@ -7,12 +7,13 @@ from sklearn.datasets import load_digits
 
 from doubledip.defenses.registry import NoDefense
 from doubledip.models.bodies import preparation, pretrained_body, random_body
-from doubledip.models.catalog import Architecture, facts, frozen_count
+from doubledip.models.catalog import Architecture, frozen_count
 from doubledip.models.layers import Classifier
+from doubledip.models.measure import backbone_facts
 from doubledip.models.network import Network
-from doubledip.training.fit import fit
-from doubledip.training.recipe import Recipe
-from doubledip.training.session import Session
+from doubledip.pipeline.train import fit
+from doubledip.spec.recipe import Recipe
+from doubledip.training.runtime import Runtime
 
 
 class Lab:
@@ -28,7 +29,7 @@ class Lab:
         self.base = cache(self._base)
 
     def _base(self, name):
-        state = random_body(name, facts(name).resolution, False, seed=0).state_dict()
+        state = random_body(name, backbone_facts(name).resolution, False, seed=0).state_dict()
         generator = torch.Generator().manual_seed(0)
         for key, tensor in state.items():
             # BatchNorms that do nothing, or that shut off their branch, would hide mistakes.
@@ -39,7 +40,7 @@ class Lab:
         return state
 
     def network(self, frozen, name=small, resolution=32, group_norm=False, **more):
-        count = frozen_count(name, facts(name), frozen)
+        count = frozen_count(name, backbone_facts(name), frozen)
         shape = Architecture(
             backbone=name, classes=10, resolution=resolution, frozen=count, group_norm=group_norm
         )
@@ -54,7 +55,7 @@ class Lab:
             "recipe": Recipe(epochs=epochs),
             "defense": defense or NoDefense(),
             "seeds": [1],
-            "session": Session(),
+            "runtime": Runtime(),
         }
         return fit(network, **(arguments | given))
 

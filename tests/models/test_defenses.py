@@ -4,26 +4,28 @@ import numpy as np
 import pytest
 import torch
 
+from doubledip import Defense
 from doubledip.defenses import crossfit, selena
-from doubledip.defenses.hamp import Uncertain, rank_only, soften
-from doubledip.defenses.penalty import Penalized
+from doubledip.defenses.hamp import Hamp, HampSGD, soften
+from doubledip.defenses.penalty import PenalizedSGD
 from doubledip.defenses.registry import DEFENSES, L1, L2, Crossfit, RelaxLoss, Selena
-from doubledip.defenses.relaxloss import Relaxed
+from doubledip.defenses.relaxloss import RelaxLossSGD
 from doubledip.defenses.teachers import unseen_labels
-from doubledip.settings import parse_method
-from doubledip.training.descent import Descent
-from doubledip.training.learner import Learner, Task
-from doubledip.training.recipe import Recipe
-from doubledip.training.session import Session
+from doubledip.spec.methods import parse_method
+from doubledip.spec.recipe import Recipe
+from doubledip.training.runtime import Runtime
+from doubledip.training.sets import TrainingSet
+from doubledip.training.sgd import SGD
+from doubledip.training.trainable import Trainable
 from doubledip.training.trainer import Trainer
 
 
 def set_up(lab, frozen, labels):
     labels, count = torch.tensor(labels), len(labels)
     trainer = Trainer(
-        lab.network(frozen), lab.images[:count], labels, None, Recipe(epochs=3), Session(), count
+        lab.network(frozen), lab.images[:count], labels, None, Recipe(epochs=3), Runtime(), count
     )
-    return trainer, Task(torch.arange(count), torch.eye(10)[labels], seed=0)
+    return trainer, TrainingSet(torch.arange(count), torch.eye(10)[labels], seed=0)
 
 
 @pytest.mark.parametrize("name", DEFENSES)
@@ -85,13 +87,16 @@ def test_a_class_of_lookalikes_is_not_bundled_whole():
 )
 def test_penalties_add_their_gradient_to_the_weights_only(lab, defense, penalty):
     trainer, task = set_up(lab, "50%", lab.labels[:8])
-    gradients = []
-    for descent in (Descent(trainer.network, trainer.recipe), Penalized(trainer, defense)):
-        learner = Learner(trainer.network, trainer.features, [task], adapt=True)
-        torch.nn.init.normal_(learner.weight, generator=torch.manual_seed(0))
-        descent.backward(learner, task.rows[None], task.targets[None], torch.ones(1, 8) / 8, 0, 0)
-        tensors = learner.trained_parameters()
-        if not isinstance(descent, Penalized):
+    gradients, used = [], []
+    trainer.train = lambda sets, sgd: used.append(sgd)
+    defense.train(trainer, [task])
+    (defense_sgd,) = used
+    for sgd in (SGD(trainer.network, trainer.recipe), defense_sgd):
+        model = Trainable(trainer.network, trainer.features, [task], use_statistics=True)
+        torch.nn.init.normal_(model.weight, generator=torch.manual_seed(0))
+        sgd.backward(model, task.rows[None], task.targets[None], torch.ones(1, 8) / 8, 0, 0)
+        tensors = model.trained_parameters()
+        if not isinstance(sgd, PenalizedSGD):
             weights = [tensor for name, tensor in tensors.items() if "weight" in name and tensor.ndim > 1]
             sum(0.3 * penalty(weight).sum() for weight in weights).backward()
         gradients.append({name: tensor.grad for name, tensor in tensors.items()})
@@ -107,16 +112,14 @@ def test_hamp_labels_and_loss_follow_the_formulas(lab):
         torch.nn.functional.kl_div(log_p, soft, reduction="batchmean")
         + 0.2 * (log_p.exp() * log_p).sum() / 10
     )
-    loss = Uncertain(set_up(lab, "head", [0])[0], 0.2).loss(
-        log_p[None], soft[None], torch.ones(1, 10) / 10, 0
-    )
+    loss = HampSGD(set_up(lab, "head", [0])[0], 0.2).loss(log_p[None], soft[None], torch.ones(1, 10) / 10, 0)
     assert float(loss) - 0.95 * math.log(10) == pytest.approx(float(expected), abs=1e-5)
 
 
 def test_rank_only_scores_keep_the_order_and_the_gradient():
     logits = torch.tensor([[0.3, 9.0, -2.0], [5.0, 5.0, 6.0]], requires_grad=True)
-    assert rank_only(logits).tolist() == [[-1, 0, -2], [-1, -2, 0]]
-    assert torch.autograd.grad(rank_only(logits).sum(), logits)[0].eq(1).all()
+    assert Hamp().answer(logits).tolist() == [[-1, 0, -2], [-1, -2, 0]]
+    assert torch.autograd.grad(Hamp().answer(logits).sum(), logits)[0].eq(1).all()
 
 
 @pytest.mark.parametrize(
@@ -130,8 +133,8 @@ def test_rank_only_scores_keep_the_order_and_the_gradient():
 )
 def test_relaxloss_descends_ascends_or_flattens(lab, alpha, epoch, slope):
     logits = torch.tensor([[[0.5, 0.4, 0.1]]]).log().requires_grad_()
-    descent = Relaxed(set_up(lab, "head", [0])[0], alpha)
-    descent.loss(logits.log_softmax(-1), torch.eye(3)[None, :1], torch.ones(1, 1), epoch).backward()
+    sgd = RelaxLossSGD(set_up(lab, "head", [0])[0], alpha)
+    sgd.loss(logits.log_softmax(-1), torch.eye(3)[None, :1], torch.ones(1, 1), epoch).backward()
     assert logits.grad.flatten().tolist() == pytest.approx(slope, abs=1e-6)
 
 
@@ -146,4 +149,4 @@ def test_relaxloss_holds_the_loss_at_alpha(lab):
 )
 def test_impossible_settings_are_refused(value):
     with pytest.raises(ValueError, match="validation error"):
-        parse_method(value, DEFENSES)
+        parse_method(value, Defense, DEFENSES)

@@ -5,22 +5,23 @@ from opacus.accountants import PRVAccountant
 
 from doubledip.defenses import dp
 from doubledip.defenses.registry import DP
-from doubledip.training.learner import Learner, Task
-from doubledip.training.recipe import Recipe
-from doubledip.training.session import Session
+from doubledip.spec.recipe import Recipe
+from doubledip.training.runtime import Runtime
+from doubledip.training.sets import TrainingSet
+from doubledip.training.trainable import Trainable
 from doubledip.training.trainer import Trainer
 
 
 def set_up(lab, network, records):
     labels = torch.tensor(lab.labels[:records])
-    trainer = Trainer(network, lab.images[:records], labels, None, Recipe(), Session(), records)
-    task = Task(torch.arange(records), torch.eye(10)[labels], seed=0)
-    learner, descent = (
-        Learner(network, trainer.features, [task], adapt=False),
-        dp.Private(trainer, DP(clip=2)),
+    trainer = Trainer(network, lab.images[:records], labels, None, Recipe(), Runtime(), records)
+    task = TrainingSet(torch.arange(records), torch.eye(10)[labels], seed=0)
+    model, sgd = (
+        Trainable(network, trainer.features, [task], use_statistics=False),
+        dp.DPSGD(trainer, DP(clip=2)),
     )
-    descent.start(learner, [task])
-    return task, learner, descent
+    sgd.start(model, [task])
+    return task, model, sgd
 
 
 @pytest.mark.parametrize(
@@ -35,21 +36,21 @@ def set_up(lab, network, records):
 )
 def test_clipped_gradients_match_a_loop_over_records(lab, monkeypatch, name, resolution, frozen):
     network = lab.network(frozen, name, resolution, group_norm=frozen == "scratch")
-    task, learner, _ = set_up(lab, network, 3)
-    torch.nn.init.normal_(learner.weight, std=0.1, generator=torch.manual_seed(0))
-    tensors = learner.trained_parameters()
+    task, model, _ = set_up(lab, network, 3)
+    torch.nn.init.normal_(model.weight, std=0.1, generator=torch.manual_seed(0))
+    tensors = model.trained_parameters()
     monkeypatch.setattr(dp, "MICRO_BATCH", 2 * sum(tensor.numel() for tensor in tensors.values()))
     gradients = []
     for row in task.rows:
-        features = learner.tail(*learner.features[row[None]])
-        logits = learner.head(features, learner.centre, learner.scale)[0]
+        features = model.tail(*model.features[row[None]])
+        logits = model.head(features, model.centre, model.scale)[0]
         loss = torch.nn.functional.cross_entropy(logits, task.targets[row[None]])
         gradients.append(torch.cat([part.flatten() for part in torch.autograd.grad(loss, tensors.values())]))
     norms = [float(gradient.double().norm()) for gradient in gradients]
     clip = float(np.median(norms))
     expected = sum(gradient * min(1, clip / norm) for gradient, norm in zip(gradients, norms, strict=True))
     add_up = dp.clipped_head_sum if network.head_only else dp.clipped_sum
-    total, _ = add_up(learner, task.rows, task.targets, clip)
+    total, _ = add_up(model, task.rows, task.targets, clip)
     assert (torch.cat([total[name].flatten() for name in tensors]) - expected).norm() < 1e-3 * expected.norm()
 
 
@@ -71,12 +72,12 @@ def test_the_budget_is_used_and_holds_under_another_accountant(epsilon):
 
 
 def test_batches_are_poisson_samples_and_even_an_empty_one_gets_the_calibrated_noise(lab):
-    task, learner, descent = set_up(lab, lab.network("head"), 100)
-    sizes = [int((batch >= 0).sum()) for epoch in range(500) for batch in descent.batches([task], epoch)]
+    task, model, sgd = set_up(lab, lab.network("head"), 100)
+    sizes = [int((batch >= 0).sum()) for epoch in range(500) for batch in sgd.batches([task], epoch)]
     assert np.mean(sizes) == pytest.approx(100 / 4, abs=0.7)
     assert np.var(sizes) == pytest.approx(100 / 4 * 3 / 4, rel=0.25)
-    descent.backward(learner, task.rows[None, :1], task.targets[None, :1], torch.zeros(1, 1), 0, 0)
-    assert float(learner.weight.grad.std()) == pytest.approx(
+    sgd.backward(model, task.rows[None, :1], task.targets[None, :1], torch.zeros(1, 1), 0, 0)
+    assert float(model.weight.grad.std()) == pytest.approx(
         dp.calibrate(8, 1e-5, 0.25, 120)[0] * 2 / 25, rel=0.15
     )
 

@@ -4,10 +4,9 @@ import torch
 
 from doubledip.defenses.registry import DEFENSES, Crossfit, NoDefense, Selena
 from doubledip.errors import TrainingDiverged
-from doubledip.models.layers import Conv
+from doubledip.spec.recipe import Recipe
 from doubledip.training import features
-from doubledip.training.recipe import Recipe
-from doubledip.training.session import Session
+from doubledip.training.runtime import Runtime
 
 SEEDED = [kind() for name, kind in DEFENSES.items() if name != "dp"]
 
@@ -16,7 +15,7 @@ class Interrupted(Exception):
     pass
 
 
-class Flaky(Session):
+class Flaky(Runtime):
     """Checkpoints at every step, and fails after every few."""
 
     def __init__(self):
@@ -25,7 +24,7 @@ class Flaky(Session):
     def load(self, name):
         return self.kept.get(name)
 
-    def due(self):
+    def checkpoint_due(self):
         self.steps += 1
         return True
 
@@ -35,7 +34,7 @@ class Flaky(Session):
         if name == "running" and self.steps % 5 == 0:
             raise Interrupted
 
-    def advance(self, fraction):
+    def report_progress(self, fraction):
         self.progress.append(fraction)
 
 
@@ -55,17 +54,6 @@ def test_cached_training_matches_uncached(lab, monkeypatch, limits):
     for name, value in limits.items():
         monkeypatch.setattr(features, name, value)
     torch.testing.assert_close(lab.fit(network)[0].state, cached.state, atol=1e-3, rtol=1e-3)
-
-
-@pytest.mark.parametrize("resolution", [32, 64])
-def test_training_by_taps_matches_plain_convolutions(lab, monkeypatch, resolution):
-    network = lab.network(50, "resnet18", resolution=resolution)
-    (ours,) = lab.fit(network, 32)
-    monkeypatch.setattr(Conv, "suits_taps", lambda conv, x: False)
-    (plain,) = lab.fit(network, 32)
-    for name in network.trained:
-        start = lab.base("resnet18")[name.removeprefix("body.")]
-        assert (ours.state[name] - plain.state[name]).norm() < 0.02 * (plain.state[name] - start).norm()
 
 
 def test_the_trunk_sees_each_image_once(lab):
@@ -117,14 +105,14 @@ def test_records_outside_the_subset_change_nothing(lab, defense):
     ids=["scratch", "crossfit", "selena"],
 )
 def test_resumed_training_is_bit_identical_and_repeats_no_step(lab, frozen, defense):
-    network, counter, flaky = lab.network(frozen), Session(), Flaky()
+    network, counter, flaky = lab.network(frozen), Runtime(), Flaky()
     given = {"subsets": np.ones((2, 48), bool), "seeds": [1, 2], "recipe": Recipe(epochs=2, batch_size=12)}
     steps = []
-    counter.due = lambda: steps.append(1)
-    undisturbed, resumed = lab.fit(network, 48, defense, session=counter, **given), None
+    counter.checkpoint_due = lambda: steps.append(1)
+    undisturbed, resumed = lab.fit(network, 48, defense, runtime=counter, **given), None
     while resumed is None and flaky.steps <= len(steps):
         try:
-            resumed = lab.fit(network, 48, defense, session=flaky, **given)
+            resumed = lab.fit(network, 48, defense, runtime=flaky, **given)
         except Interrupted:
             flaky.progress.clear()
     assert flaky.steps == len(steps) > 5

@@ -3,10 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from doubledip.models import inference
 from doubledip.models.layers import Conv
 from doubledip.models.memo import Memo
-from doubledip.models.taps import tap_major
-from doubledip.models.winograd import Winograd
 
 
 def made_up_state(lab, network, seed):
@@ -44,6 +43,13 @@ def test_the_classifier_matches_plain_models_in_value_and_gradient(lab, name, re
     assert (gradients[0] - gradients[1]).norm() < 2e-2 * gradients[1].norm()
 
 
+def test_a_torch_without_the_private_kernels_gives_the_same_features(lab, monkeypatch):
+    (fast,) = lab.network("head").trunk(lab.pixels(0, 4))
+    monkeypatch.setattr(inference, "ONEDNN", False)
+    monkeypatch.setattr(inference.FusedConv, "_onednn", None)
+    torch.testing.assert_close(lab.network("head").trunk(lab.pixels(0, 4))[0], fast, atol=1e-4, rtol=1e-4)
+
+
 def test_the_cut_falls_inside_a_block(lab):
     network = lab.network(50, "resnet18", 64)
     assert network.trained[0] == "body.layer4.0.bn2.bias"
@@ -57,31 +63,6 @@ def test_the_cut_falls_inside_a_block(lab):
 def test_single_pixel_convolutions_are_exact(kernel, stride, padding, size):
     conv, x = Conv(4, 5, kernel, stride, padding), torch.randn(3, 4, size, size)
     torch.testing.assert_close(conv(x), torch.conv2d(x, conv.weight, conv.bias, stride, padding))
-
-
-@pytest.mark.parametrize("side", range(2, 9))
-def test_winograd_convolutions_are_exact(side):
-    x, weight, bias = (
-        torch.randn(size, dtype=torch.float64) for size in [(2, 3, side, side), (5, 3, 3, 3), 5]
-    )
-    torch.testing.assert_close(Winograd(weight, bias, side)(x), torch.conv2d(x, weight, bias, padding=1))
-
-
-@pytest.mark.parametrize(
-    ("kernel", "stride", "side"),
-    [(3, 1, 2), (3, 1, 3), (3, 1, 4), (3, 1, 8), (3, 2, 3), (3, 2, 14), (1, 2, 4), (3, 1, 1), (3, 2, 2)],
-)
-@pytest.mark.parametrize("layout", [torch.clone, tap_major])
-def test_convolutions_in_training_are_exact_in_value_and_gradient(kernel, stride, side, layout):
-    conv = Conv(128, 6, kernel, stride, kernel // 2).double()
-    conv.weight = torch.nn.Parameter(layout(conv.weight.detach()))
-    x = torch.randn(12, 128, side, side, dtype=torch.float64, requires_grad=True)
-    ours, plain = conv(x), torch.nn.Conv2d.forward(conv, x)
-    assert "Convolution" not in ours.grad_fn.name()
-    pull, inputs = torch.randn_like(plain), (x, conv.weight, conv.bias)
-    torch.testing.assert_close(
-        (ours, *torch.autograd.grad(ours, inputs, pull)), (plain, *torch.autograd.grad(plain, inputs, pull))
-    )
 
 
 def test_the_public_features_are_the_pretrained_ones_at_any_depth(lab):

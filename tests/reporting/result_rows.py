@@ -1,4 +1,4 @@
-from doubledip.reporting.rows import Row
+from doubledip.pipeline.rows import Row
 
 
 def make_row(acc=80.0, asr=60.0, margin=2.0, status="finished", metrics=None, details=None, **changes):

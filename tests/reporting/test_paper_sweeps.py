@@ -4,7 +4,7 @@ import pytest
 import timm
 import torch
 
-from doubledip.reporting.paper import METRICS, SWIN_TL2, Cell, paper_lines
+from doubledip.reporting.paper import METRICS, SWIN_TL2, PaperSetting, paper_lines
 from doubledip.sweep.grid import SweepFile, shipped_sweeps
 
 PARTS = [f"table{number}" for number in range(1, 10)] + [f"figure{number}" for number in range(2, 6)]
@@ -15,12 +15,12 @@ def cells(name):
     path = shipped_sweeps()[f"paper/{name}"]
     sweep = SweepFile.read(path, shown_as=name, folder=path.parent)
     assert sweep.settings.name == f"paper-{name}"
-    return sweep.cells()
+    return [settings for _, settings in sweep.trials()]
 
 
 def in_paper(cell):
     frozen = None if cell.frozen == "scratch" else cell.frozen
-    return Cell(cell.backbone, cell.dataset, cell.size, frozen, cell.defense.label, cell.threshold)
+    return PaperSetting(cell.backbone, cell.dataset, cell.size, frozen, cell.defense.label, cell.threshold)
 
 
 @pytest.mark.parametrize("number", range(1, 10))

@@ -6,8 +6,8 @@ import pytest
 from result_rows import make_row
 
 from doubledip.errors import InputError
+from doubledip.pipeline.rows import Row
 from doubledip.reporting.report import render_report
-from doubledip.reporting.rows import Row
 from doubledip.scoring import Evidence, summarize
 
 MARKUP = "<script>$x^$</script>"

@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 
 import doubledip
-from doubledip.api.sweep import Sweep
-from doubledip.planning.staging import stage
+from doubledip.storage.workspace import Workspace
+from doubledip.sweep.staging import stage
+from doubledip.sweep.sweep import Sweep
 
 TINY = "timm/test_resnet"
 COMMAND = [sys.executable, "-m", "doubledip"]
@@ -35,15 +36,15 @@ def run_bare(file, home, overrides=(), **context):
     """Every trial in this process, without Ray or MLflow."""
     import torch
 
+    from doubledip.pipeline.context import Context
+    from doubledip.pipeline.run_trial import run_trial
     from doubledip.storage.store import Store
-    from doubledip.trial.context import Context
-    from doubledip.trial.run import run_trial
 
-    sweep = Sweep(file, overrides, {"home": home}, fetch=True)
+    sweep = Sweep(file, Workspace(home), overrides, fetch=True)
     sweep.store.open(create=True)
-    stage(sweep.inputs, sweep.trials, sweep.trials)
+    stage(sweep.inputs, sweep.state)
     for trial in sweep.trials:
-        run_trial(Context(Store(sweep.store.location), torch.device("cpu"), **context), trial)
+        run_trial(Context(torch.device("cpu"), Store(sweep.store.location), **context), trial)
     return doubledip.results(file, home=home, overrides=overrides)
 
 

@@ -12,6 +12,13 @@ from torch import nn
 import doubledip
 from doubledip import InputError
 from doubledip.attacks import run as attack_run
+from doubledip.defenses.none import NoDefense
+from doubledip.models.catalog import Architecture
+from doubledip.models.measure import backbone_facts
+from doubledip.models.network import Network
+from doubledip.models.weights import fetch_weights
+from doubledip.pipeline.train import fit
+from doubledip.training.runtime import Runtime
 
 DIGITS = load_digits()
 IMAGES, LABELS = (DIGITS.images * 255 / 16).astype(np.uint8), DIGITS.target
@@ -112,8 +119,44 @@ def test_a_recipe_brings_reference_attacks_and_smoothing_adds_rows(linear, input
         audit(linear, attacks="lira")
     recipe = {"backbone": TINY, "weights": str(inputs / "tiny.safetensors")}
     settings = {"recipe": recipe, "resolution": 32, "smoothing": {"sigma": [0, 1], "samples": 1}}
-    plain, noisy = audit(linear, attacks="lira", overrides=settings).results.to_dict("records")
-    assert 0 < plain["auc_lira"] < 100 and noisy["acc"] < plain["acc"] - 20
+    # The model follows the recipe, on digits with random labels, which it can only memorise.
+    labels = np.random.default_rng(0).integers(10, size=120)
+    network = Network(
+        Architecture(backbone=TINY, classes=10, resolution=32, frozen=backbone_facts(TINY).layers - 2),
+        fetch_weights(TINY, inputs / "tiny.safetensors"),
+        "cpu",
+    )
+    (trained,) = fit(
+        network,
+        IMAGES[:60, ..., None].repeat(3, -1),
+        labels[:60],
+        subsets=np.ones((1, 60), bool),
+        groups=None,
+        recipe=doubledip.Recipe(),
+        defense=NoDefense(),
+        seeds=[0],
+        runtime=Runtime(),
+    )
+    classify = network.classifier([trained.state])
+    sets = (IMAGES[:60], labels[:60]), (IMAGES[60:120], labels[60:])
+    found = audit(lambda images: classify(images)[0], *sets, attacks="lira", overrides=settings)
+    plain, noisy = found.results.to_dict("records")
+    assert plain["auc_lira"] > 90 and noisy["acc_members"] < plain["acc_members"] - 40
+
+
+def test_auto_takes_the_least_noise_that_hides_the_members_and_keeps_the_accuracy(linear):
+    members, others = (IMAGES[1300:1700], LABELS[1300:1700]), (IMAGES[600:1000], LABELS[600:1000])
+    known = torch.tensor(members[0]).flatten(1) / 255
+
+    def recalling(images):
+        """Right on its exact members, and otherwise as good as a model that saw neither set."""
+        seen = (images[:, 0].flatten(1)[:, None] - known).abs().amax(2) < 1e-3
+        return linear(images) + 100 * seen.float() @ torch.eye(10)[members[1]]
+
+    smoothing = {"sigma": [0, "auto"], "samples": 1, "candidates": [1e-5, 0.005, 1], "tolerance": 3}
+    found = audit(recalling, members, others, attacks="gap", overrides={"smoothing": smoothing})
+    plain, auto = found.results.to_dict("records")
+    assert auto["sigma_chosen"] == 0.005 and auto["asr"] < plain["asr"] - 5
 
 
 def test_a_recipe_guides_hsj_without_training_references(linear, inputs, monkeypatch, capsys):

@@ -36,7 +36,7 @@ import json, sys, mlflow, numpy as np
 mlflow.set_tracking_uri(sys.argv[1])
 images = np.load(sys.argv[2])["images"]
 models = [mlflow.pyfunc.load_model(uri) for uri in sys.argv[3:]]
-print(json.dumps([[model.predict(images).tolist() for _ in range(2)] for model in models]))
+print(json.dumps([[model.predict(images).tolist() for _ in range(30)] for model in models]))
 """
 
 
@@ -80,15 +80,20 @@ def test_in_a_moved_workspace_each_model_behaves_as_its_row_says(ran, inputs, tm
         command = [sys.executable, "-c", LOAD, f"sqlite:///{moved}/mlflow.db", inputs / "digits.npz", *uris]
         answers = np.array(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
         records = doubledip.records(ran.file, home=moved)
+        cards = [doubledip.load_model(uri, home=moved).card for uri in uris]
     finally:
         moved.rename(ran.home)
         doubledip.status(ran.file, home=ran.home)
     data = np.load(inputs / "digits.npz")
     others = records[records["member"] == 0]["record"].str.removeprefix("row ").astype(int).unique()
-    for row, (first, second) in zip(ran.results.to_dict("records"), answers, strict=True):
-        accuracy = 100 * (first == data["classes"][data["labels"]])[others].mean()
-        assert accuracy == pytest.approx(row["acc"], abs=22 if row["sigma"] else 1e-6)
-        assert (first != second).any() == bool(row["sigma"])
+    right = (answers == data["classes"][data["labels"]])[..., others]
+    for row in (0, 2):  # Each model without smoothing, and then with it.
+        plain, smoothed = ran.results["acc"][row : row + 2]
+        assert 100 * right[row].mean(1) == pytest.approx(plain)
+        # The smoothed row is one more draw of the noise, so it lies within the spread of the served model's.
+        draws = 100 * right[row + 1].mean(1)
+        assert abs(smoothed - draws.mean()) < 4 * draws.std() < plain - draws.mean()
+    assert [(card.sigma, card.samples) for card in cards] == [(0, 2), (0.3, 2)] * 2
 
 
 def test_the_report_is_attached_to_the_experiment_and_names_no_record(ran, tmp_path):

@@ -4,12 +4,14 @@ import pytest
 import torch
 
 from doubledip import InputError
-from doubledip.api.sweep import Sweep
 from doubledip.errors import TrainingDiverged
-from doubledip.orchestration.resources import Cluster, Node
-from doubledip.orchestration.schedule import LOSSES, Ending, Schedule
-from doubledip.orchestration.worker import classify
-from doubledip.planning.state import Failure
+from doubledip.runner.resources import Cluster, Node
+from doubledip.runner.schedule import LOSSES, Ending, Schedule
+from doubledip.runner.worker import classify
+from doubledip.storage.workspace import Workspace
+from doubledip.sweep.jobs import jobs_left
+from doubledip.sweep.state import Failure
+from doubledip.sweep.sweep import Sweep
 
 CPUS = Cluster([Node(8)], [])
 GPUS = Cluster([Node(32, 4)] * 2, [])
@@ -21,7 +23,7 @@ def scheduled(tmp_path):
         (tmp_path / "s.yaml").write_text(
             "grid: {backbone: resnet18, dataset: cifar10, size: 500}\nattacks: gap"
         )
-        jobs = Sweep(tmp_path / "s.yaml", overrides, {"home": tmp_path}).state.jobs()
+        jobs = jobs_left(Sweep(tmp_path / "s.yaml", Workspace(tmp_path), overrides).state)
         closed = []
         plan = Schedule(jobs, cluster, closed=lambda *ended: closed.append(ended), retried=lambda *_: None)
         return plan, closed
@@ -38,13 +40,15 @@ def start_all(schedule):
 
 def test_long_trials_start_first(scheduled):
     schedule, _ = scheduled(CPUS, "frozen=[head, scratch, 40]")
-    assert [task.job.fit.architecture.frozen for task in start_all(schedule)] == [None, 40, 60]
+    assert [task.job.model.architecture.frozen for task in start_all(schedule)] == [None, 40, 60]
 
 
 def test_small_trials_share_a_gpu_unless_there_are_gpus_to_spare(scheduled):
-    many = start_all(scheduled(GPUS, f"seed={list(range(100))}", "resolution=64")[0])[0].share
-    large = start_all(scheduled(GPUS, f"seed={list(range(100))}", "backbone=vgg19", "frozen=0")[0])[0].share
-    few = start_all(scheduled(GPUS, "resolution=64")[0])[0].share
+    many = start_all(scheduled(GPUS, f"seed={list(range(100))}", "resolution=64")[0])[0].allocation
+    large = start_all(scheduled(GPUS, f"seed={list(range(100))}", "backbone=vgg19", "frozen=0")[0])[
+        0
+    ].allocation
+    few = start_all(scheduled(GPUS, "resolution=64")[0])[0].allocation
     assert many.gpus < large.gpus and few.gpus == 1
     assert many.cpus / many.gpus == 8 and many.batch == few.batch
 
@@ -53,7 +57,7 @@ def test_a_trial_that_fits_no_node_is_refused_unless_the_cluster_can_grow(schedu
     with pytest.raises(InputError, match="1 GPUs"):
         scheduled(CPUS, "resources.gpu=1")
     growing = Cluster([Node(0)], [Node(16, 4)])
-    assert start_all(scheduled(growing)[0])[0].share.gpus > 0
+    assert start_all(scheduled(growing)[0])[0].allocation.gpus > 0
 
 
 def test_reference_models_go_ahead_of_their_trial_side_by_side(scheduled):
@@ -80,7 +84,9 @@ def test_retries_end_and_never_change_the_training(scheduled, ending):
     schedule, closed = scheduled(GPUS, "resources.gpu=0.25", "resources.batch=64")
     tried = []
     while task := schedule.start("attempt"):
-        tried.append((task.share.batch, task.share.gpus, task.share.threads, task.job.fit.name))
+        tried.append(
+            (task.allocation.batch, task.allocation.gpus, task.allocation.threads, task.job.model.name)
+        )
         schedule.end("attempt", ending, Failure("cause"))
     expected = {
         Ending.LOST: [(64, 0.25)] * LOSSES,

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pytest
 
 from doubledip import InputError
-from doubledip.keys import key
+from doubledip.spec.keys import key
 from doubledip.storage.lease import Claim, holder, lease
 from doubledip.storage.store import Store
 

@@ -8,7 +8,9 @@ from harness import cli
 
 import doubledip
 from doubledip import InputError
-from doubledip.api.sweep import Sweep
+from doubledip.storage.workspace import Workspace
+from doubledip.sweep.jobs import jobs_left
+from doubledip.sweep.sweep import Sweep
 
 GRID = "grid: {backbone: resnet18, dataset: digits, size: 100}\n"
 
@@ -26,7 +28,7 @@ def folder(tmp_path_factory):
 def opened(folder):
     def open_sweep(text, *overrides, fetch=False):
         (folder / "sweep.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return Sweep(folder / "sweep.yaml", overrides, {"home": folder / "home"}, fetch=fetch)
+        return Sweep(folder / "sweep.yaml", Workspace(folder / "home"), overrides, fetch=fetch)
 
     return open_sweep
 
@@ -90,7 +92,7 @@ def test_run_exits_2_before_any_training(tmp_path, monkeypatch, text, word):
 def test_an_exponent_is_a_number_however_the_file_was_saved(opened, encoding):
     text = grid(defense=[{"l2": 0.001}]).replace("0.001", "1e-3") + "training: {lr: 1e-3}\r\n"
     (trial,) = opened(text.encode(encoding)).trials
-    assert (trial.cell.training.lr, trial.params["defense"]) == (0.001, "l2(0.001)")
+    assert (trial.settings.training.lr, trial.params["defense"]) == (0.001, "l2(0.001)")
 
 
 def test_parts_of_a_grid_are_joined_and_their_settings_become_columns(opened):
@@ -120,11 +122,11 @@ def test_python_overrides_may_be_ranges_and_arrays(tmp_path):
 
 def test_the_split_does_not_move_with_the_model_or_the_attacks(opened):
     text = grid(backbone=["resnet18", "vgg19"], defense=["none", "selena"], records=[5, 50], seed=[0, 1])
-    assert len({(trial.cell.seed, trial.target.split) for trial in opened(text).trials}) == 2
+    assert len({(trial.settings.seed, trial.target.split) for trial in opened(text).trials}) == 2
 
 
 def test_rows_about_one_model_share_one_job(opened):
-    (job,) = opened(grid(frozen=["head", 60], threshold=["direct", "shadow"])).state.jobs()
+    (job,) = jobs_left(opened(grid(frozen=["head", 60], threshold=["direct", "shadow"])).state)
     assert len(job.trials) == 4
 
 
@@ -136,10 +138,13 @@ def test_resume_refuses_a_sweep_that_was_never_started(tmp_path):
 def test_looking_at_a_sweep_imports_no_heavy_library_and_downloads_nothing(tmp_path):
     code = """
 import sys, doubledip
-from doubledip.api.sweep import Sweep
-sweep = Sweep("paper/table3", [], {})
+from doubledip.sweep.sweep import Sweep
+from doubledip.storage.workspace import Workspace
+sweep = Sweep("paper/table3", Workspace())
 assert len(sweep.plan()) == len(sweep.status()) == len(sweep.rows()) == 32
-assert not {"torch", "ray", "mlflow"} & set(sys.modules)
+for verb in (doubledip.plan, doubledip.status, doubledip.results):
+    assert "resnet18" in verb("paper/table3", format="table")
+assert not {"torch", "ray", "mlflow", "art", "scipy", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and file.name != ".gitignore"]

@@ -12,9 +12,11 @@ from harness import numbers, run_bare, stages, write_sweep
 from PIL import Image
 
 import doubledip
-from doubledip.api.sweep import Sweep
-from doubledip.trial import examination, fitting, probing
-from doubledip.trial.context import Stage
+from doubledip.pipeline import attack as attacking
+from doubledip.pipeline import evaluate, train
+from doubledip.pipeline.context import Step
+from doubledip.storage.workspace import Workspace
+from doubledip.sweep.sweep import Sweep
 
 DISTANCES = [{"bim": {"steps": 2}}, {"hsj": {"queries": 20}}, "entropy"]
 
@@ -64,7 +66,9 @@ def test_every_defense_meets_every_attack(tmp_path, inputs):
         axis=None
     )
     label_only = [
-        f"asr_{name}" for name, kind in ATTACKS.items() if name != "art" and kind.access != "scores"
+        f"asr_{name}"
+        for name, kind in ATTACKS.items()
+        if name != "art" and kind.access in ("labels", "gradients")
     ]
     assert (results["asr"] == results[label_only].max(axis=1)).all()
     assert results["epsilon"].count() == 1 and 7 < results["epsilon"].max() <= 8
@@ -75,8 +79,8 @@ def test_an_interrupted_trial_goes_on_from_its_checkpoints_to_the_same_numbers(t
     file = write_sweep(
         tmp_path, inputs, grid={"frozen": 30}, attacks=DISTANCES, records=16, smoothing=smoothing
     )
-    chunks, measure, save = [], probing.measure, Stage.save
-    monkeypatch.setattr(probing, "measure", lambda *a, **k: chunks.append(1) or measure(*a, **k))
+    chunks, measure, save = [], attacking.measure, Step.save
+    monkeypatch.setattr(attacking, "measure", lambda *a, **k: chunks.append(1) or measure(*a, **k))
     expected = run_bare(file, tmp_path / "calm", workers=2)
     needed = len(chunks)
 
@@ -84,7 +88,7 @@ def test_an_interrupted_trial_goes_on_from_its_checkpoints_to_the_same_numbers(t
         save(self, name, tensors)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Stage, "save", save_and_die)
+    monkeypatch.setattr(Step, "save", save_and_die)
     # Each attempt dies at its first checkpoint, so the trial ends only if it resumes from them.
     for _ in range(60):
         try:
@@ -99,8 +103,8 @@ def test_an_interrupted_trial_goes_on_from_its_checkpoints_to_the_same_numbers(t
 def test_only_what_changed_is_computed(tmp_path, inputs, monkeypatch):
     shutil.copytree(inputs, tmp_path / "inputs")
     file, home = write_sweep(tmp_path, tmp_path / "inputs"), tmp_path / "home"
-    trainings, fit = [], fitting.fit
-    monkeypatch.setattr(fitting, "fit", lambda *a, **k: trainings.append(1) or fit(*a, **k))
+    trainings, fit = [], train.fit
+    monkeypatch.setattr(train, "fit", lambda *a, **k: trainings.append(1) or fit(*a, **k))
     first = run_bare(file, home)
     before = stages(home)
     run_bare(file, home, ["attacks=[entropy, mentropy]", "smoothing={sigma: [0, 0.1], samples: 2}"])
@@ -118,14 +122,14 @@ def test_only_what_changed_is_computed(tmp_path, inputs, monkeypatch):
 
 
 def test_hsj_is_guided_by_default_wherever_there_is_a_public_backbone(tmp_path, inputs, monkeypatch):
-    guided, measure = [], probing.measure
+    guided, measure = [], attacking.measure
 
     def watched(attack, target, *arguments, **options):
         if attack.name == "hsj":
             guided.append(target.surrogate is not None)
         return measure(attack, target, *arguments, **options)
 
-    monkeypatch.setattr(probing, "measure", watched)
+    monkeypatch.setattr(attacking, "measure", watched)
     for frozen in ("head", 30, "scratch"):
         file = write_sweep(tmp_path, inputs, grid={"frozen": frozen}, attacks=[{"hsj": 20}], records=2)
         run_bare(file, tmp_path / "home")
@@ -141,8 +145,8 @@ def test_a_row_falls_with_the_private_model_that_it_measured(tmp_path, inputs):
 
 
 def test_auto_chooses_sigma_on_records_that_it_does_not_score(tmp_path, inputs, monkeypatch):
-    asked, probe = [], examination.probe
-    monkeypatch.setattr(examination, "probe", lambda *a: asked.append(set(a[-1].tolist())) or probe(*a))
+    asked, probe = [], evaluate.run_attack
+    monkeypatch.setattr(evaluate, "run_attack", lambda *a: asked.append(set(a[-1].tolist())) or probe(*a))
     smoothing = {"sigma": "auto", "samples": 2, "candidates": [0.001, 1], "tolerance": 5}
     file = write_sweep(tmp_path, inputs, grid={"size": 200}, smoothing=smoothing, training={"epochs": 30})
     (row,) = run_bare(file, tmp_path / "home").to_dict("records")
@@ -152,7 +156,7 @@ def test_auto_chooses_sigma_on_records_that_it_does_not_score(tmp_path, inputs, 
 
 
 def test_one_shadow_model_on_other_images_serves_all_attacks_and_sigmas(tmp_path, inputs):
-    from doubledip.trial.split import Split
+    from doubledip.pipeline.split import Split
 
     grid, smoothing = {"threshold": ["direct", "shadow"]}, {"sigma": [0, 0.1], "samples": 2}
     file, home = write_sweep(tmp_path, inputs, grid=grid, smoothing=smoothing), tmp_path / "home"
@@ -160,8 +164,8 @@ def test_one_shadow_model_on_other_images_serves_all_attacks_and_sigmas(tmp_path
     assert len(list((home / "store/models").iterdir())) == 2
     assert list(results["auc_entropy"]["direct"]) == list(results["auc_entropy"]["shadow"])
     assert list(results["asr_entropy"]["direct"]) != list(results["asr_entropy"]["shadow"])
-    sweep = Sweep(file, (), {"home": home})
-    target, shadow = (Split.from_bytes(sweep.store.read(fit.split)).images for fit in sweep.trials[1].fits)
+    sweep = Sweep(file, Workspace(home), ())
+    target, shadow = (Split.from_bytes(sweep.store.read(fit.split)).images for fit in sweep.trials[1].models)
     assert not {image.tobytes() for image in target} & {image.tobytes() for image in shadow}
 
 
@@ -191,6 +195,6 @@ def test_a_folder_a_manifest_and_an_npz_give_the_same_results_and_name_their_rec
 
 
 def test_the_science_needs_neither_ray_nor_mlflow_nor_art():
-    code = "import sys, doubledip.trial.run, doubledip.auditing.run\n"
+    code = "import sys, doubledip.pipeline.run_trial, doubledip.auditing.run\n"
     code += "assert not {'ray', 'mlflow', 'art'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,45 @@
+"""The verb that attacks a model that was trained elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+from doubledip.api.places import Places, open_workspace
+from doubledip.auditing.run import Audit, run_audit
+from doubledip.auditing.settings import audit_settings
+from doubledip.spec.document import Overrides
+from doubledip.storage.workspace import PathLike
+
+
+def audit(
+    model: Any,
+    members: Any,
+    nonmembers: Any,
+    *,
+    attacks: Sequence[Any] | str | None = None,
+    out: PathLike | None = None,
+    weights: PathLike | None = None,
+    trust_code: bool = False,
+    overrides: Overrides = (),
+    **places: Unpack[Places],
+) -> Audit:
+    """Attack a model that exists already, and return its `results` and each record's scores in `records`.
+
+    `model` is a torch module, a function of images, `FILE.py:FUNCTION`, a backbone whose trained `weights`
+    are in a file, a model's URI or an exported folder. `members` and `nonmembers` are each a dataset's path
+    or a tuple `(images, labels)`. `out` is a folder for the tables and the report. `trust_code` is
+    as in `load_model`.
+    """
+    folder, file = (Path(path) if path else None for path in (out, weights))
+    return run_audit(
+        model,
+        members,
+        nonmembers,
+        audit_settings(attacks, overrides),
+        weights=file,
+        out=folder,
+        trust_code=trust_code,
+        workspace=open_workspace(places),
+    )

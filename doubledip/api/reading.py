@@ -1,0 +1,171 @@
+"""The verbs that read a sweep without running it.
+
+Those that return a DataFrame return text instead when they are given a `format`.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from doubledip.api.places import Places, open_workspace
+from doubledip.errors import InputError, suggest
+from doubledip.pipeline.rows import Row
+from doubledip.reporting.screens import plan_screen, status_screen
+from doubledip.reporting.tables import csv_text, flat, render
+from doubledip.spec.document import Overrides
+from doubledip.spec.settings import listed
+from doubledip.storage.workspace import PathLike
+from doubledip.sweep.locate import SweepLike
+from doubledip.sweep.sweep import Sweep
+from doubledip.tracking.links import linked_rows, workspace_option
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Lines = list[dict[str, Any]]
+Sweeps = SweepLike | Sequence[SweepLike]
+
+
+def plan(
+    sweep: SweepLike, *, format: str | None = None, overrides: Overrides = (), **places: Unpack[Places]
+) -> Any:
+    """Check a sweep, and list each trial with its split, its status and the cost that is left.
+
+    It downloads nothing. Returns a DataFrame, or text for the `format` "table", "csv" or "json".
+    """
+    return _output(Sweep(sweep, open_workspace(places), overrides).plan(), format, plan_screen)
+
+
+def status(
+    sweep: SweepLike, *, format: str | None = None, overrides: Overrides = (), **places: Unpack[Places]
+) -> Any:
+    """List each trial as finished, running, waiting, outdated, or failed with its cause and traceback.
+
+    Returns a DataFrame, or text for the `format` "table", "csv" or "json".
+    """
+    return _output(Sweep(sweep, open_workspace(places), overrides).status(), format, status_screen)
+
+
+def results(
+    sweep: Sweeps, *, format: str | None = None, overrides: Overrides = (), **places: Unpack[Places]
+) -> Any:
+    """The settings, status and metrics of each trial at each sigma.
+
+    A list of sweeps gives their rows together, with a `sweep` column. Returns a DataFrame, or text for the
+    `format` "table", "csv", "json", "markdown" or "latex".
+    """
+    sweeps = _open_all(sweep, overrides, places)
+    rows, attacks = _joined(sweeps, Sweep.rows), [name for each in sweeps for name in each.attacks]
+    return render(rows, format, attacks) if format else results_frame(rows, attacks)
+
+
+def model_uris(
+    sweep: SweepLike, *, format: str | None = None, overrides: Overrides = (), **places: Unpack[Places]
+) -> Any:
+    """The URI of each row's model, beside its accuracy and ASR.
+
+    Returns a DataFrame, or text for the `format` "csv" or "json".
+    """
+    lines = [
+        row.params
+        | {"status": row.status}
+        | {name: row.metrics.get(name) for name in ("acc", "asr", "asr_any")}
+        | {"model": row.model_uri}
+        for row in linked_rows(Sweep(sweep, open_workspace(places), overrides))
+        if row.model_uri
+    ]
+    return _output(lines, format)
+
+
+def records(
+    sweep: SweepLike, *, format: str | None = None, overrides: Overrides = (), **places: Unpack[Places]
+) -> Any:
+    """Every attacked record's scores. This says who is a member, so it is as sensitive as the data.
+
+    Returns a DataFrame, or text for the `format` "csv" or "json".
+    """
+    return _output(list(Sweep(sweep, open_workspace(places), overrides).records()), format)
+
+
+def report(
+    sweep: Sweeps,
+    *,
+    out: PathLike = "report.html",
+    max_asr: float = 55,
+    figures: PathLike | None = None,
+    figure_format: str = "svg",
+    overrides: Overrides = (),
+    **places: Unpack[Places],
+) -> Path:
+    """Write one self-contained HTML report on a sweep or a list of them, and return its path.
+
+    It recommends the most accurate setting whose ASR stays under `max_asr`. `figures` is a folder in which to
+    save the plots too, as "svg" or "pdf". A single sweep's report is also attached to its MLflow experiment.
+    """
+    from doubledip.reporting.report import render_report, write_report
+    from doubledip.reporting.verdict import verdict
+
+    sweeps = _open_all(sweep, overrides, places)
+    rows, option = _joined(sweeps, linked_rows), workspace_option(sweeps[0].workspace)
+    page = render_report(
+        ", ".join(each.name for each in sweeps),
+        rows,
+        max_asr=max_asr,
+        load_command=lambda row: f"doubledip predict {row.model_uri} IMAGE{option}" if row.model_uri else "",
+        figures=Path(figures) if figures else None,
+        figure_format=figure_format,
+    )
+    write_report(Path(out), page)
+    uri = next((row.model_uri for row in (verdict(rows, max_asr).row, *rows) if row and row.model_uri), None)
+    if uri and len(sweeps) == 1:
+        from doubledip.tracking.experiment import Experiment
+
+        Experiment(sweeps[0].workspace, sweeps[0].name).attach_report(page, uri.split("/")[1])
+    return Path(out)
+
+
+def ui(*, port: int = 5000, **places: Unpack[Places]) -> None:
+    """Serve the MLflow UI on this workspace, on loopback, until interrupted."""
+    from doubledip.tracking.server import serve
+
+    serve(open_workspace(places), port)
+
+
+def results_frame(rows: Sequence[Row], attacks: Sequence[str]) -> DataFrame:
+    return _output(flat(rows, attacks), None)
+
+
+def _open_all(sweeps: Sweeps, overrides: Overrides, places: Places) -> list[Sweep]:
+    workspace = open_workspace(places)
+    opened = [Sweep(each, workspace, overrides) for each in listed(sweeps)]
+    if not opened or len({each.name for each in opened}) < len(opened):
+        raise InputError("give one or more sweeps, each with a `name` of its own")
+    return opened
+
+
+def _joined(sweeps: list[Sweep], rows_of: Callable[[Sweep], list[Row]]) -> list[Row]:
+    if len(sweeps) == 1:
+        return rows_of(sweeps[0])
+    return [
+        replace(row, params={"sweep": each.name} | row.params) for each in sweeps for row in rows_of(each)
+    ]
+
+
+def _output(lines: Lines, format: str | None, screen: Callable[[Lines], Iterable[str]] | None = None) -> Any:
+    match format:
+        case None:
+            import pandas
+
+            return pandas.DataFrame(lines)
+        case "csv":
+            return csv_text(lines)
+        case "json":
+            return json.dumps(lines, indent=1) + "\n"
+        case "table" if screen:
+            return "".join(f"{line}\n" for line in screen(lines))
+    known = ["csv", "json", *(["table"] if screen else [])]
+    raise InputError(f'--format: "{format}" is unknown; {suggest(str(format), known)}')

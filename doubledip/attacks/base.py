@@ -1,0 +1,103 @@
+"""The interface of an attack. Built-in attacks and users' own implement the same class."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, get_args
+
+import numpy as np
+from pydantic import Field
+
+from doubledip.attacks.oracles import Chunk, Measured
+from doubledip.lazy import Tensor
+from doubledip.spec.methods import Method
+
+#: What an attack is given of the model, from least to most.
+Access = Literal["labels", "scores", "gradients"]
+
+#: A forward and a backward pass to the input, in forward passes.
+GRADIENT_COST = 2.5
+
+
+@dataclass(frozen=True)
+class ModelTraits:
+    """What is known of a model before it is attacked, which decides the attacks that apply to it."""
+
+    #: The most that it can give an attack.
+    access: Access
+    #: Whether reference models can be trained like it.
+    references: bool
+    #: Whether all but its last layer is a backbone that anyone can download.
+    public_trunk: bool
+
+
+class Attack(Method):
+    """Gives each record a score, higher meaning member. Its fields are its settings."""
+
+    access: ClassVar[Access] = "labels"
+    #: Whether it needs models that were trained with and without each record: `chunk.references`.
+    needs_references: ClassVar[bool] = False
+    #: Whether it is skipped at sigma 0.
+    needs_smoothing: ClassVar[bool] = False
+    #: The score above which a record is called a member, where the attack has no threshold to choose.
+    fixed_threshold: ClassVar[float | None] = None
+    #: Whether its score is a distance to the boundary, which is 0 for a misclassified record.
+    is_distance: ClassVar[bool] = False
+
+    #: Attack at most this many members, and this many non-members.
+    records: int | None = Field(None, ge=1)
+
+    @abstractmethod
+    def measure(self, chunk: Chunk[Any]) -> dict[str, Tensor]:
+        """Query the model about a chunk of records, and return tensors with one row for each record."""
+
+    def score(self, measured: Measured, inside: Any) -> np.ndarray:
+        """Scores [N] from what `measure` returned for all the chunks; by default, its tensor "score".
+
+        With reference models, `inside[r, n]` says whether model r trained on record n. Return [N, L] to
+        offer L candidate scores, of which one is chosen like a threshold.
+        """
+        return measured["score"]
+
+    @property
+    def budget(self) -> int:
+        """The most queries that the model answers about one record."""
+        return 1
+
+    @property
+    def cost(self) -> float:
+        """Expected forward passes of the model per record, without smoothing. `plan` adds these up."""
+        return self.budget
+
+    @property
+    def reference_cost(self) -> float:
+        """The same for the reference models."""
+        return self.cost if self.needs_references else 0
+
+    @property
+    def label_only(self) -> bool:
+        """Whether it counts towards `asr`. Gradient attacks do, as in the paper."""
+        return self.access in ("labels", "gradients")
+
+    @property
+    def wants_surrogate(self) -> bool:
+        """Whether it uses `chunk.surrogate`, an imitation of the model on its public backbone."""
+        return False
+
+    @property
+    def column(self) -> str:
+        """What result columns such as `asr_COLUMN` call it."""
+        return self.name
+
+    def obstacle(self, model: ModelTraits) -> str | None:
+        """Why it cannot attack such a model, as words that follow its name; None if it can."""
+        levels = get_args(Access)
+        if levels.index(self.access) > levels.index(model.access):
+            return f"needs {self.access}, but the model gives only {model.access}; leave it out"
+        if self.needs_references and not model.references:
+            return (
+                "needs reference models; say how the model was trained, as in --set recipe.backbone=resnet18"
+            )
+        return None
+
+    def check(self) -> None:
+        """Raise InputError for mistakes that only a slow import can reveal. Called before any training."""

@@ -1,0 +1,46 @@
+"""The settings of an audit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ConfigDict, Field, field_validator
+
+from doubledip.pipeline.settings import (
+    DEFAULT_ATTACKS,
+    Attacks,
+    EvaluationSettings,
+    ModelSettings,
+    parse_attacks,
+)
+from doubledip.spec.document import Overrides, flatten, nest, parse_overrides, setting_paths, validate
+
+
+class ReferenceRecipe(ModelSettings):
+    """How the audited model was made, for training reference models like it."""
+
+    #: A local file of the backbone's pretrained weights.
+    weights: str | None = None
+
+
+class AuditSettings(EvaluationSettings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    #: `noise` stands in for `bim` when the model gives no gradients.
+    attacks: Attacks = parse_attacks((*DEFAULT_ATTACKS, "noise"))
+    recipe: ReferenceRecipe | None = None
+    #: The class of each of the model's outputs, in order.
+    classes: tuple[str, ...] | None = None
+    #: False audits a model that is really near chance, or random, or confuses whole classes.
+    checks: bool = True
+    max_asr: float = Field(55, gt=50, le=100)
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _split(cls, value: object) -> object:
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+def audit_settings(attacks: Sequence[Any] | str | None, overrides: Overrides) -> AuditSettings:
+    chosen = parse_overrides([f"attacks={attacks}"] if isinstance(attacks, str) else {"attacks": attacks})
+    typed = (chosen if attacks is not None else {}) | parse_overrides(overrides)
+    return validate(AuditSettings, nest(flatten(typed, setting_paths(AuditSettings), "--set ")), "audit")

@@ -1,0 +1,10 @@
+"""The one conversion from stored images to what every model takes."""
+
+import numpy as np
+
+from doubledip.lazy import Tensor, torch
+
+
+def to_tensor(images: np.ndarray, device: "torch.device | str") -> Tensor:
+    """From uint8 [B, H, W, 3] to float [B, 3, H, W] in [0, 1]."""
+    return torch.tensor(images, device=device).permute(0, 3, 1, 2).contiguous() / 255

@@ -1,0 +1,100 @@
+"""One attack on one model, in chunks of records that survive an interruption."""
+
+import math
+import time
+from contextlib import closing
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from doubledip.attacks.base import Attack
+from doubledip.attacks.oracles import Measured
+from doubledip.attacks.run import Target, measure
+from doubledip.pipeline import cost
+from doubledip.pipeline.attacked import AttackedModel
+from doubledip.pipeline.context import Context, Step
+from doubledip.pipeline.settings import EvaluationSettings
+from doubledip.spec.keys import seed_of
+from doubledip.storage import names
+
+#: A chunk is sized to take about this long, since an interruption loses the chunks in hand.
+CHUNK_SECONDS = 40
+
+
+def chunk_size(record_seconds: float, records: int, device: torch.device) -> int:
+    if device.type == "cuda":
+        affordable = CHUNK_SECONDS * cost.GPU_CORES / record_seconds
+    else:
+        affordable = min(CHUNK_SECONDS / record_seconds, max(8, records / 4))
+    return 2 ** int(math.log2(min(max(affordable, 1), 256)))
+
+
+def run_attack(
+    context: Context,
+    attacked: AttackedModel,
+    attack: Attack,
+    settings: EvaluationSettings,
+    sigma: float,
+    records: np.ndarray,
+) -> tuple[Measured, float]:
+    """What the attack measures on these records, and the seconds that it took."""
+    references = attacked.references if attack.needs_references else None
+    samples = settings.smoothing.samples if sigma else 1
+    method = attack.model_copy(update={"records": None})
+    others = references.digest if references else None
+    name = names.attack(
+        method, attacked.digest, others, attacked.split_name, records.tolist(), sigma, samples
+    )
+    each = cost.record_seconds(attack, settings, sigma, attacked.forward_seconds, attacked.trained_share)
+    if payload := context.read(name):
+        measured = safetensors.numpy.load(payload)
+        return measured, float(measured.pop("seconds")[0])
+
+    step = Step(context, name, activity=f"{attack.column}, sigma {sigma:g}", cost=each * len(records))
+    measured = {field: tensor.numpy() for field, tensor in (step.load("chunks") or {}).items()}
+    earlier = float(measured.pop("seconds", [0])[0])
+    target = Target(
+        model=attacked.model,
+        sigma=sigma,
+        samples=samples,
+        batch=context.batch,
+        device=context.device,
+        references=references.model if references else None,
+    )
+    began = time.monotonic() - earlier
+    size, split = chunk_size(each, len(records), context.device), attacked.split
+    if attack.wants_surrogate and (backbone := attacked.backbone()):
+        target = target.imitated(backbone, split.starts, seed_of(attacked.split_name, sigma))
+
+    def attack_chunk(start: int) -> Measured:
+        chunk = records[start : start + size]
+        # The seed leaves out the model and the attack: rows then compare under the same noise,
+        # and identical queries share the frozen part.
+        seed = seed_of(attacked.split_name, sigma, chunk.tolist())
+        inside = attacked.inside(attack, chunk)
+        return measure(
+            attack,
+            target,
+            split.images[chunk],
+            split.labels[chunk],
+            starts=split.starts,
+            inside=inside,
+            seed=seed,
+        )
+
+    starts = range(len(measured.get("queries", ())), len(records), size)
+    with closing(step.map(attack_chunk, starts)) as chunks:
+        for found in chunks:
+            measured = {f: np.concatenate([measured[f], found[f]] if measured else [found[f]]) for f in found}
+            step.report_progress(len(measured["queries"]) / len(records))
+            if step.checkpoint_due():
+                step.save("chunks", {f: torch.from_numpy(a) for f, a in _timed(measured, began).items()})
+    timed = _timed(measured, began)
+    step.finish(safetensors.numpy.save(timed))
+    return measured, float(timed["seconds"][0])
+
+
+def _timed(measured: Measured, began: float) -> Measured:
+    arrays = {field: np.ascontiguousarray(array) for field, array in measured.items()}
+    return arrays | {"seconds": np.array([time.monotonic() - began])}

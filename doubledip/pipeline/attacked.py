@@ -1,0 +1,68 @@
+"""A model under attack, with all that its attacker may know."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from doubledip.attacks.base import Attack
+from doubledip.attacks.surrogate import Backbone
+from doubledip.models.file_format import ModelFile
+from doubledip.models.network import Network
+from doubledip.models.smoothing import Model
+from doubledip.pipeline import cost
+from doubledip.pipeline.context import Context
+from doubledip.pipeline.model_spec import ModelSpec
+from doubledip.pipeline.release import as_served
+from doubledip.pipeline.split import Split
+from doubledip.pipeline.train import subsets, train
+from doubledip.spec.keys import key
+
+
+@dataclass(frozen=True)
+class References:
+    """Models trained like the target, each on a random half of its members and non-members."""
+
+    model: Model
+    digest: str
+    #: Whether each of them was trained on each record of the split, [R, N].
+    inside: np.ndarray
+
+    @classmethod
+    def train(
+        cls, context: Context, specs: Sequence[ModelSpec], network: Network, split: Split
+    ) -> "References":
+        files = [train(context, spec, network, split) for spec in specs]
+        inside = np.concatenate([subsets(spec, split) for spec in specs])
+        return cls(as_served(network, files, specs[0].defense), key([file.digest for file in files]), inside)
+
+
+@dataclass(frozen=True)
+class AttackedModel:
+    model: Model
+    #: Identifies its weights, in the names of stored attacks.
+    digest: str
+    split: Split
+    split_name: str
+    #: The estimated cost of one forward pass, and the share of it that reference models cannot reuse.
+    forward_seconds: float
+    trained_share: float = 0.0
+    references: References | None = None
+    #: Builds the public backbone that the model was trained from, if the attacker knows of one.
+    backbone: Callable[[], Backbone | None] = lambda: None
+
+    @classmethod
+    def of(cls, spec: ModelSpec, network: Network, file: ModelFile, split: Split) -> "AttackedModel":
+        return cls(
+            model=as_served(network, [file], spec.defense),
+            digest=file.digest,
+            split=split,
+            split_name=spec.split,
+            forward_seconds=cost.forward_seconds(spec),
+            trained_share=cost.trained_share(spec),
+            backbone=cache(network.public_features),
+        )
+
+    def inside(self, attack: Attack, records: np.ndarray) -> np.ndarray | None:
+        return self.references.inside[:, records] if self.references and attack.needs_references else None

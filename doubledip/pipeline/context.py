@@ -1,0 +1,83 @@
+"""Where the pipeline runs: its device and threads, and the store that keeps its work, if there is one."""
+
+import time
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import torch
+
+from doubledip.models.file_format import State, from_bytes, to_bytes
+from doubledip.storage import names
+from doubledip.storage.store import Store
+from doubledip.training.runtime import Runtime, T
+
+
+def exact_device(*, cuda: bool) -> torch.device:
+    """The device, set to repeat its results: cuDNN picks its algorithms by rule, among deterministic ones."""
+    if cuda:
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+    return torch.device("cuda" if cuda else "cpu")
+
+
+@dataclass
+class Context:
+    device: torch.device
+    #: Keeps finished models and attacks, and checkpoints of unfinished ones. Without it nothing is written.
+    store: Store | None = None
+    #: Images in one forward pass, outside training.
+    batch: int = 64
+    #: Torch's threads in training. Another number rounds sums differently, and so changes the model.
+    threads: int = 1
+    #: Batches or chunks of records worked on at once, each on one thread, which changes no result.
+    workers: int = 1
+    checkpoint_seconds: float = 20
+    #: What is being done, and the estimated cost of all that is done so far. A progress display reads these.
+    activity: str = "starting"
+    done: float = 0.0
+
+    def read(self, name: str) -> bytes | None:
+        return self.store.read(name) if self.store else None
+
+    def write(self, name: str, payload: bytes) -> None:
+        if self.store:
+            self.store.write(name, payload)
+
+
+class Step(Runtime):
+    """One training or one attack under way, whose result will be stored as `name`."""
+
+    def __init__(self, context: Context, name: str, *, activity: str, cost: float) -> None:
+        self.context, self.name, self.cost, self.batch = context, name, cost, context.batch
+        self._done_before, self._saved_at = context.done, time.monotonic()
+        context.activity = activity
+
+    def map(self, work: Callable[[int], T], starts: Iterable[int]) -> Generator[T, None, None]:
+        pool = ThreadPoolExecutor(self.context.workers, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            yield from pool.map(work, starts)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(self.context.threads)
+
+    def load(self, name: str) -> State | None:
+        payload = self.context.read(f"{names.checkpoints(self.name)}/{name}")
+        return None if payload is None else from_bytes(payload)
+
+    def save(self, name: str, tensors: State) -> None:
+        if self.context.store:
+            self.context.store.write(f"{names.checkpoints(self.name)}/{name}", to_bytes(tensors))
+        self._saved_at = time.monotonic()
+
+    def checkpoint_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self.context.checkpoint_seconds
+
+    def report_progress(self, fraction: float) -> None:
+        self.context.done = self._done_before + fraction * self.cost
+
+    def finish(self, result: bytes) -> None:
+        """Store the result, which makes the checkpoints needless."""
+        self.report_progress(1)
+        if store := self.context.store:
+            store.write(self.name, result)
+            store.delete_folder(names.checkpoints(self.name))

@@ -1,0 +1,63 @@
+"""Release: a trained model as the card and files that leave the store, and as it answers queries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from doubledip.data import Catalog
+from doubledip.defenses.base import Defense
+from doubledip.models.file_format import Card, ModelFile
+from doubledip.models.smoothing import Model
+from doubledip.pipeline.model_spec import ModelSpec
+from doubledip.spec import code
+from doubledip.storage import names
+
+if TYPE_CHECKING:
+    from doubledip.models.network import Network
+
+
+@dataclass(frozen=True)
+class Release:
+    card: Card
+    #: A reader for each file that the card names. Pretrained weights are large, and may not be needed.
+    files: dict[str, Callable[[], bytes]]
+
+
+def release(
+    spec: ModelSpec,
+    trained: ModelFile,
+    base: Callable[[], bytes],
+    catalog: Catalog,
+    *,
+    sigma: float,
+    samples: int,
+) -> Release:
+    """`base` reads the pretrained weights, and `catalog` is that of the data that it was trained on."""
+    weights = trained.weights_only()
+    defense = spec.defense if spec.defense.changes_answers else None
+    own_code = {file for file in (spec.backbone_file, defense.file if defense else None) if file}
+    card = Card(
+        architecture=spec.architecture,
+        classes=catalog.classes,
+        named=catalog.named,
+        shape=catalog.shape,
+        sigma=sigma,
+        samples=samples,
+        defense={defense.reference: defense.model_dump(mode="json")} if defense else None,
+        base=f"{names.hash_of(spec.weights)}.safetensors" if spec.weights else None,
+        trained=f"{weights.digest}.safetensors",
+        code=tuple(sorted(own_code)),
+    )
+    files: dict[str, Callable[[], bytes]] = {card.trained: lambda: weights.payload}
+    files |= {card.base: base} if card.base else {}
+    files |= {file: partial(str.encode, code.registered(file).source) for file in card.code}
+    return Release(card, files)
+
+
+def as_served(network: Network, files: Sequence[ModelFile], defense: Defense) -> Model:
+    """The models in `files` as they answer queries, before any smoothing."""
+    classifier = network.classifier([model.state for file in files for model in file.models])
+    return lambda images: defense.answer(classifier(images))

@@ -1,0 +1,62 @@
+"""One line of the results: a trained model at one sigma."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+Param = str | int | float
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Row:
+    params: dict[str, Param]
+    #: finished, failed, pending, or outdated: stored by an earlier version of its methods.
+    status: str
+    metrics: dict[str, float] = field(default_factory=dict)
+    #: `scoring.Summary.details`.
+    details: dict[str, Any] = field(default_factory=dict)
+    #: `frozen` as a number of layers; None for a model trained from scratch.
+    frozen_count: int | None = None
+    error: str | None = None
+    model_uri: str | None = None
+
+
+def attacks_of(rows: Iterable[Row], expected: Iterable[str] = ()) -> list[str]:
+    """The attacks that are expected or that ran: gap, then the others as they first appear."""
+    metrics = dict.fromkeys(name for row in rows for name in row.metrics)
+    ran = [
+        name.removeprefix("asr_")
+        for name in metrics
+        if name.startswith("asr_") and not name.endswith(("_low", "_high", "_any", "_canaries"))
+    ]
+    return list(dict.fromkeys(["gap", *expected, *ran]))
+
+
+def varying(rows: Sequence[Row]) -> list[str]:
+    """The params in which these rows differ."""
+    names = dict.fromkeys(name for row in rows for name in row.params)
+    return [name for name in names if len({row.params.get(name) for row in rows}) > 1]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Groups, and the items within each, in the order in which they first appear."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def record_lines(
+    names: Sequence[str], member: np.ndarray, scores: Mapping[str, np.ndarray], order: np.ndarray
+) -> Iterator[dict[str, Any]]:
+    """A line for each record that some attack scored: the members first, each side sorted by `order`."""
+    for record in np.lexsort((order, ~member)):
+        line = {
+            attack: None if np.isnan(each[record]) else float(each[record]) for attack, each in scores.items()
+        }
+        if any(score is not None for score in line.values()):
+            yield {"record": names[record], "member": int(member[record])} | line

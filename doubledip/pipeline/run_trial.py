@@ -1,0 +1,56 @@
+"""A sweep's work on one worker: the pipeline, from the store and back into it."""
+
+import os
+import socket
+from dataclasses import replace
+
+import safetensors.numpy
+
+from doubledip.models.file_format import ModelFile
+from doubledip.models.network import Network
+from doubledip.pipeline.attacked import AttackedModel, References
+from doubledip.pipeline.context import Context
+from doubledip.pipeline.evaluate import Evaluator
+from doubledip.pipeline.model_spec import ModelSpec
+from doubledip.pipeline.split import Split
+from doubledip.pipeline.train import build_network, train
+from doubledip.pipeline.trial import Trial
+from doubledip.storage import names
+
+
+def train_stored(context: Context, spec: ModelSpec) -> ModelFile:
+    """Train a model whose inputs are in the store."""
+    return train(context, spec, *_inputs(context, spec))
+
+
+def run_trial(context: Context, trial: Trial) -> None:
+    """Store every row of the trial that is not stored yet."""
+    network, split = _inputs(context, trial.target)
+    store = context.store
+    assert store
+    file = train(context, trial.target, network, split)
+    target, shadow = AttackedModel.of(trial.target, network, file, split), None
+    if trial.references:
+        target = replace(target, references=References.train(context, trial.references, network, split))
+    if spec := trial.shadow:
+        others = Split.from_bytes(store.require(spec.split))
+        shadow = AttackedModel.of(spec, network, train(context, spec, network, others), others)
+    evaluator, (model,) = Evaluator(context, trial.settings, target, trial.classes, shadow), file.models
+    placement = {
+        "host": socket.gethostname(),
+        "device": context.device.type,
+        "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
+        "batch": context.batch,
+    }
+    for sigma, name in trial.rows.items():
+        if (store.read_json(name) or {}).get("model") != file.digest:
+            found = evaluator.evaluate(sigma)
+            store.write(names.scores(name), safetensors.numpy.save(found.scores))
+            row = {"metrics": found.metrics | model.metrics, "details": found.details, "curve": model.curve}
+            store.write_json(name, row | {"model": file.digest, "placement": placement})
+
+
+def _inputs(context: Context, spec: ModelSpec) -> tuple[Network, Split]:
+    assert context.store, "a trial reads its inputs from the store"
+    base = context.store.require(spec.weights) if spec.weights else None
+    return build_network(context, spec, base), Split.from_bytes(context.store.require(spec.split))

@@ -1,0 +1,76 @@
+"""Running a sweep here, or handing it to a cluster."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from doubledip.errors import InputError
+from doubledip.pipeline.trial import Trial
+from doubledip.runner.progress import Progress
+from doubledip.storage.lease import holder, lease
+from doubledip.sweep.manifest import Manifest
+from doubledip.sweep.staging import stage
+from doubledip.sweep.state import Failure
+from doubledip.sweep.sweep import Sweep
+
+
+def run_sweep(sweep: Sweep, address: str | None, *, resume: bool) -> None:
+    """Run the unfinished trials and bring MLflow up to date. `sweep.state` then tells how each ended."""
+    if resume and not Manifest.load(sweep.store, sweep.name):
+        raise InputError(
+            f'{sweep.file.file}: sweep "{sweep.name}" was never started in {sweep.store.location}; '
+            "start it with `doubledip run`, or check --home and --store"
+        )
+    _create_store(sweep)
+    progress, failures = Progress(), dict[str, Failure]()
+    with lease(sweep.store, sweep.name) as claim, contextlib.ExitStack() as stack:
+        unfinished = _stage(sweep, progress)
+
+        def track() -> Callable[[list[Trial]], None]:
+            from doubledip.tracking.tracker import Tracker
+
+            settled = [trial for trial in sweep.trials if not sweep.state.missing(trial)]
+            tracker = stack.enter_context(Tracker(sweep, settled, progress.note))
+            return tracker.add
+
+        if unfinished:
+            progress.say("Starting Ray")
+            from doubledip.runner.driver import Driver
+
+            driver = Driver(sweep.file, sweep.state, claim, progress)
+            driver.run(address or os.environ.get("RAY_ADDRESS") or None, track)
+            failures = driver.failures
+        else:
+            progress.say("Nothing to do: every trial has finished. Checking that MLflow has them all")
+            track()
+    if unfinished:
+        sweep.state = sweep.read_state(sweep.trials)
+        sweep.state.failures |= failures
+
+
+def submit_sweep(sweep: Sweep, address: str | None) -> str:
+    """Stage the sweep's inputs, start a Ray job that runs it, and return the job's id."""
+    from doubledip.runner.submission import Submitter, check_destinations
+
+    check_destinations(sweep.workspace)
+    submitter = Submitter(address)
+    _create_store(sweep)
+    if claim := holder(sweep.store, sweep.name):
+        raise claim.refusal(sweep.name)
+    _stage(sweep, Progress())
+    return submitter.submit(sweep.name, sweep.workspace)
+
+
+def _create_store(sweep: Sweep) -> None:
+    if sweep.trials:  # Planning them refuses bad input, before anything is stored.
+        sweep.workspace.create()
+        sweep.store.open(create=True)
+
+
+def _stage(sweep: Sweep, progress: Progress) -> list[Trial]:
+    if left := sum(bool(sweep.state.missing(trial)) for trial in sweep.trials):
+        progress.say(f"{sweep.name}: {left} of {len(sweep.trials)} trials to run; staging data and weights")
+    unfinished = stage(sweep.inputs, sweep.state)
+    for report in sweep.store.take_reports():
+        progress.note(report)
+    return unfinished

@@ -1,0 +1,101 @@
+"""The name of everything in the store.
+
+A result's name is a hash of all that determines it. Changing an input therefore changes the name, and
+resuming is a matter of computing the names again and skipping those that exist.
+"""
+
+from collections.abc import Sequence
+
+from doubledip.spec.keys import key
+from doubledip.spec.methods import Method
+from doubledip.spec.recipe import Recipe
+from doubledip.spec.settings import Settings
+
+#: Raise one of these when that step's output changes. Stored rows are then outdated.
+SPLIT_VERSION = 1
+TRAINING_VERSION = 2
+SCORING_VERSION = 2
+
+#: The folders that are listed as a whole.
+SPLITS, MODELS, ROWS, FAILURES = "splits", "models", "rows", "failures"
+
+
+def sweep(name: str) -> str:
+    """The sweep as it was last started."""
+    return f"sweeps/{key(name)}"
+
+
+def leases(sweep_name: str) -> str:
+    """The folder in which drivers claim a sweep."""
+    return f"leases/{key(sweep_name)}"
+
+
+def code(file: str) -> str:
+    """A user's Python file, whose name is the digest of its content."""
+    return f"code/{file}"
+
+
+def catalog(fingerprint: str) -> str:
+    return f"catalogs/{fingerprint}"
+
+
+def facts(backbone: str, resolution: int | None) -> str:
+    return f"facts/{key(backbone, resolution)}"
+
+
+def weights(backbone: str, source: str) -> str:
+    """Pretrained weights. `source` is their name on a hub, or the digest of their content."""
+    return f"weights/{key(backbone, source)}"
+
+
+def split(fingerprint: str, size: int, seed: int, canaries: int = 0, *, shadow: bool = False) -> str:
+    return f"{SPLITS}/{key(SPLIT_VERSION, fingerprint, size, seed, canaries, shadow)}"
+
+
+def model(
+    architecture: Settings,
+    recipe: Recipe,
+    defense: Method,
+    weights: str | None,
+    split: str,
+    references: Sequence[int],
+) -> str:
+    parts = architecture, recipe, defense.identity, weights, split, references
+    return f"{MODELS}/{key(TRAINING_VERSION, *parts)}"
+
+
+def attack(
+    method: Method,
+    model_digest: str,
+    references_digest: str | None,
+    split: str,
+    records: Sequence[int],
+    sigma: float,
+    samples: int,
+) -> str:
+    """What one attack measured on these records of a split."""
+    return f"attacks/{key(method.identity, model_digest, references_digest, split, records, sigma, samples)}"
+
+
+def row(model: str, evaluation: object) -> str:
+    """`evaluation` holds every setting by which the model is smoothed and attacked."""
+    return f"{ROWS}/{key(SCORING_VERSION, model, evaluation)}"
+
+
+def scores(row: str) -> str:
+    """A row's score for each record. These name the members, so they never leave the store unasked."""
+    return f"scores/{hash_of(row)}"
+
+
+def failure(rows: Sequence[str]) -> str:
+    """Why the trial that makes these rows failed."""
+    return f"{FAILURES}/{key(rows)}"
+
+
+def checkpoints(unfinished: str) -> str:
+    """The folder of checkpoints of the model or attack that will be stored as `unfinished`."""
+    return f"checkpoints/{hash_of(unfinished)}"
+
+
+def hash_of(name: str) -> str:
+    return name.rpartition("/")[2]

@@ -1,0 +1,72 @@
+"""Put into the store all that the trials read, so that workers need no files and no internet."""
+
+from dataclasses import asdict
+
+from doubledip.data import partition
+from doubledip.errors import InputError
+from doubledip.pipeline.split import Split
+from doubledip.pipeline.trial import Trial
+from doubledip.spec import code
+from doubledip.spec.keys import seed_of
+from doubledip.storage import names
+from doubledip.sweep.inputs import Inputs
+from doubledip.sweep.state import State
+
+
+def stage(inputs: Inputs, state: State) -> list[Trial]:
+    """Returns the trials that are left to run."""
+    store, trials = state.store, state.trials
+    unfinished = [trial for trial in trials if state.missing(trial)]
+    _check(inputs, unfinished)
+    try:
+        # MLflow's models are rebuilt from the weights and the code, so finished trials need them too.
+        for name, backbone in {
+            t.target.weights: t.settings.backbone for t in trials if t.target.weights
+        }.items():
+            if not store.digest(name):
+                store.write(name, inputs.read_weights(backbone))
+        for file in {file for trial in trials for file in trial.code}:
+            store.write_json(names.code(file), asdict(code.registered(file)))
+        for data in inputs.datasets.values():
+            if data.catalog and not store.digest(names.catalog(data.fingerprint)):
+                store.write(names.catalog(data.fingerprint), data.catalog.to_bytes())
+        splits = {spec.split: (trial, spec is trial.shadow) for trial in unfinished for spec in trial.models}
+        for name in splits.keys() - store.collect(names.SPLITS, splits, store.digest):
+            store.write(name, _cut(inputs, *splits[name], name).to_bytes())
+        for trial in trials:
+            for sigma in trial.rows:
+                outdated = state.outdated(trial, sigma)
+                state.history.remember(trial, sigma, outdated.names if outdated else None)
+        inputs.manifest.save(store)
+    except OSError as error:
+        raise store.unusable(error) from None
+    return unfinished
+
+
+def _check(inputs: Inputs, trials: list[Trial]) -> None:
+    """The checks that need torch or ART, which `plan` leaves out to stay quick."""
+    # `plan` has checked the resolution of every other kind of backbone.
+    for backbone, resolution in {(t.settings.backbone, t.settings.resolution) for t in trials}:
+        if resolution is None or not backbone.startswith("timm/"):
+            continue
+        from doubledip.models.weights import check_resolution
+
+        try:
+            check_resolution(backbone, resolution)
+        except InputError as error:
+            raise inputs.sweep.error("resolution", error) from None
+    for attack in {attack.label: attack for trial in trials for attack in trial.settings.attacks}.values():
+        try:
+            attack.check()
+        except InputError as error:
+            raise inputs.sweep.error("attacks", error) from None
+
+
+def _cut(inputs: Inputs, trial: Trial, shadow: bool, name: str) -> Split:
+    settings = trial.settings
+    dataset = inputs.data(settings).dataset
+    if dataset is None:
+        problem = f"these images of {settings.dataset} are not in the store; run or submit where the data is"
+        raise inputs.sweep.error("dataset", problem)
+    parts = partition(dataset.catalog, settings.size, settings.seed, shadow=shadow)
+    return Split.cut(dataset, parts, canaries=settings.canaries, seed=seed_of(name))

@@ -1,0 +1,122 @@
+"""A sweep in its workspace, and all that the store can tell of it."""
+
+import sys
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from doubledip.data.catalog import digest
+from doubledip.pipeline.rows import Row, record_lines
+from doubledip.pipeline.settings import Sigma
+from doubledip.pipeline.split import Split
+from doubledip.pipeline.trial import Trial
+from doubledip.spec.document import Overrides
+from doubledip.storage import names
+from doubledip.storage.lease import holder
+from doubledip.storage.workspace import Workspace
+from doubledip.sweep.history import History
+from doubledip.sweep.inputs import Inputs
+from doubledip.sweep.locate import SweepLike, locate
+from doubledip.sweep.state import State
+from doubledip.sweep.trials import plan_trials
+
+
+class Sweep:
+    """`fetch` is for a sweep that is about to run: it downloads what is missing."""
+
+    def __init__(
+        self, sweep: SweepLike, workspace: Workspace, overrides: Overrides = (), *, fetch: bool = False
+    ) -> None:
+        self.workspace, self.store = workspace, workspace.store
+        self.store.open(create=False)
+        found, stored = locate(sweep, self.store)
+        self.file = found.override(overrides)
+        self.name = self.file.settings.name
+        self.inputs = Inputs(self.file, workspace, stored=stored, fetch=fetch)
+        self.history = History(self.inputs)
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        return plan_trials(self.inputs)
+
+    @cached_property
+    def state(self) -> State:
+        state = self.read_state(self.trials)
+        for report in self.store.take_reports():
+            print(report, file=sys.stderr)
+        return state
+
+    def read_state(self, trials: list[Trial]) -> State:
+        """What the store holds of these trials now."""
+        return State(self.store, trials, self.history)
+
+    @property
+    def attacks(self) -> list[str]:
+        return list(dict.fromkeys(attack.column for t in self.trials for attack in t.settings.attacks))
+
+    def each_row(self) -> Iterator[tuple[Trial, Sigma]]:
+        return ((trial, sigma) for trial in self.trials for sigma in trial.rows)
+
+    def rows(self) -> list[Row]:
+        return [self.state.row(trial, sigma) for trial, sigma in self.each_row()]
+
+    def plan(self) -> list[dict[str, Any]]:
+        return [self._describe(trial) for trial in self.trials]
+
+    def _describe(self, trial: Trial) -> dict[str, Any]:
+        settings = trial.settings
+        return trial.params | {
+            "trial": trial.label,
+            "sigma": list(trial.rows),
+            "attacks": [attack.column for attack in settings.attacks],
+            "epochs": trial.target.recipe.epochs,
+            "frozen_layers": trial.target.architecture.frozen,
+            "members": settings.size,
+            "nonmembers": settings.size,
+            "spare": self.inputs.data(settings).records - 2 * settings.size,
+            "largest_size": self.inputs.largest_size(settings),
+            "status": self.state.status(trial),
+            "core_seconds": round(self.state.seconds_left(trial), 1),
+        }
+
+    def status(self) -> list[dict[str, Any]]:
+        claim = holder(self.store, self.name)
+        lines = []
+        for trial in self.trials:
+            status, failure = self.state.status(trial), self.state.failures.get(trial.failure)
+            to_run = status in ("pending", "outdated")
+            activity = claim.running.get(trial.target.name) if claim and to_run else None
+            lines.append(
+                trial.params
+                | {
+                    "trial": trial.label,
+                    "status": "running" if activity else "waiting" if status == "pending" else status,
+                    "activity": activity,
+                    "cause": failure.cause if failure else None,
+                    "traceback": failure.traceback if failure else None,
+                }
+            )
+        return lines
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Each attacked record of each row, by the name that the dataset gives its image."""
+
+        @cache
+        def identify(split_name: str) -> tuple[np.ndarray, np.ndarray]:
+            split = Split.from_bytes(self.store.require(split_name))
+            return digest(split.images), split.member
+
+        for trial, sigma in self.each_row():
+            if not (stored := self.state.stored(trial, sigma)):
+                continue
+            if not (dataset := self.inputs.data(trial.settings).dataset):
+                problem = f"{trial.settings.dataset} is not here to name its records; ask where it is"
+                raise self.file.error("dataset", problem)
+            digests, member = identify(stored.names.split)
+            labels, order = dataset.identify(digests)
+            scores = safetensors.numpy.load(self.store.require(names.scores(stored.names.row)))
+            params = self.state.row(trial, sigma).params
+            yield from (params | line for line in record_lines(labels, member, scores, order))

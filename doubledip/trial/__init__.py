@@ -1,1 +1,0 @@
-"""One trial, with torch alone: train, smooth, attack, score."""
