@@ -7,43 +7,7 @@ from typing import Annotated
 import typer
 
 import doubledip
-from doubledip.cli.options import Home, ModelName, Set, Tracking, TrustCode, app, overrides
-
-Images = Annotated[str, typer.Option(metavar="DATA", help="A folder of classes, a manifest or an .npz.")]
-
-
-@app.command()
-def audit(
-    model: Annotated[
-        str, typer.Argument(help="FILE.py:FUNCTION, a backbone with --weights, or an MLflow URI.")
-    ],
-    members: Images,
-    nonmembers: Images,
-    attacks: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Default: those the access allows.")
-    ] = None,
-    out: Annotated[Path, typer.Option(help="For results.csv, records.csv and report.html.")] = Path("audit"),
-    weights: Annotated[Path | None, typer.Option(help="The trained weights of a backbone.")] = None,
-    trust_code: TrustCode = False,
-    settings: Set = None,
-    home: Home = None,
-    tracking_uri: Tracking = None,
-) -> None:
-    """Attack a model that you already have."""
-    found = doubledip.audit(
-        model,
-        members,
-        nonmembers,
-        attacks=attacks,
-        out=out,
-        weights=weights,
-        trust_code=trust_code,
-        overrides=overrides(settings),
-        home=home,
-        tracking_uri=tracking_uri,
-    )
-    print(found, end="")
-    print(f"Report: {out / 'report.html'}", file=sys.stderr)
+from doubledip.cli.options import Home, ModelName, Tracking, TrustCode, app
 
 
 @app.command()
