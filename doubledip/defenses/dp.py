@@ -1,186 +1,104 @@
-"""DP-SGD: each record's gradient is clipped, and Gaussian noise is added to their sum.
-
-Abadi et al., "Deep Learning with Differential Privacy", CCS 2016. Opacus does the accounting. The gradients
-come from torch.func, because Opacus's hooks take each of Swin's windows for a record.
-"""
+"""Differential privacy: training with enough noise that a bound holds for every attack."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
-from functools import cache
-from typing import TYPE_CHECKING
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from doubledip.defenses.base import Defense
-from doubledip.lazy import Tensor, functional, torch
-from doubledip.models.file_format import State, TrainedModel
-from doubledip.training.features import FEATURE_NORM
+from doubledip.errors import TrainingDiverged
+from doubledip.lazy import Tensor, torch
+from doubledip.models.file_format import TrainedModel
+from doubledip.spec.recipe import Recipe
 from doubledip.training.sets import TrainingSet
-from doubledip.training.sgd import SGD, Rates
 from doubledip.training.trainer import Trainer
 
-if TYPE_CHECKING:
-    from doubledip.training.trainable import Trainable
-
-#: Rényi orders; the high ones serve small epsilons.
-ORDERS = [1 + 0.1 * 1.2**power for power in range(26)] + [round(12 * 1.25**power) for power in range(21)]
-#: The most numbers of per-record gradients that are held at once.
-MICRO_BATCH = 2**26
-#: Default learning rates let the noise move each weight about this far over a whole run.
-HEAD_DRIFT, PRETRAINED_DRIFT, SCRATCH_DRIFT = 0.12, 0.0005, 0.005
-
-
-@cache
-def calibrate(epsilon: float, delta: float, rate: float, steps: int) -> tuple[float, float]:
-    """The noise multiplier that keeps `steps` Poisson samples within the budget, and the epsilon spent."""
-    from opacus.accountants import RDPAccountant
-    from opacus.accountants.utils import get_noise_multiplier
-
-    noise = get_noise_multiplier(
-        target_epsilon=epsilon,
-        target_delta=delta,
-        sample_rate=rate,
-        steps=steps,
-        accountant="rdp",
-        epsilon_tolerance=epsilon / 200,
-        alphas=ORDERS,
-    )
-    accountant = RDPAccountant()
-    accountant.history = [(noise, rate, steps)]
-    return noise, float(accountant.get_epsilon(delta, ORDERS))
-
-
-def clipped_sum(model: Trainable, rows: Tensor, targets: Tensor, clip: float) -> tuple[State, Tensor]:
-    """The sum of the gradients of `rows` [B], each scaled to a norm of at most `clip`; and their logits."""
-    parameters = {name: tensor.detach() for name, tensor in model.trained_parameters().items()}
-
-    def loss(tensors: State, parts: tuple[Tensor, ...], target: Tensor) -> tuple[Tensor, Tensor]:
-        body = {name: tensor for name, tensor in tensors.items() if name in model.network.trained}
-        features = torch.func.functional_call(model.tail, body, tuple(part[None] for part in parts))
-        logits = (features - model.centre) @ tensors["weight"].mT / model.scale + tensors["bias"]
-        return functional.cross_entropy(logits.flatten(), target), logits.flatten()
-
-    total = {name: torch.zeros_like(tensor) for name, tensor in parameters.items()}
-    size = max(1, min(32, MICRO_BATCH // sum(tensor.numel() for tensor in parameters.values())))
-    answers = [targets[:0]]
-    for start in range(0, len(rows), size):
-        parts, wanted = model.features[rows[start : start + size]], targets[start : start + size]
-        gradients, logits = torch.func.vmap(torch.func.grad(loss, has_aux=True), (None, 0, 0))(
-            parameters, parts, wanted
-        )
-        flat = {name: gradient.flatten(1) for name, gradient in gradients.items()}
-        norms = torch.stack([gradient.norm(dim=1) for gradient in flat.values()]).norm(dim=0)
-        for name, gradient in flat.items():
-            total[name] += ((clip / norms).clamp(max=1) @ gradient).view(total[name].shape)
-        answers.append(logits)
-    return total, torch.cat(answers)
-
-
-def clipped_head_sum(model: Trainable, rows: Tensor, targets: Tensor, clip: float) -> tuple[State, Tensor]:
-    """`clipped_sum` for a head alone, where a record's gradient is the outer product of error and input."""
-    inputs = (model.features[rows][0] - model.centre[0]) / model.scale[0]
-    logits = inputs @ model.weight.detach()[0].T + model.bias.detach()[0]
-    errors = logits.softmax(1) - targets
-    norms = errors.norm(dim=1) * (inputs.square().sum(1) + 1).sqrt()
-    errors *= (clip / norms).clamp(max=1)[:, None]
-    return {"weight": (errors.T @ inputs)[None], "bias": errors.sum(0)[None, None]}, logits
-
-
-class DPSGD(SGD):
-    """SGD for one model on a publicly known number of records."""
-
-    uses_statistics = False
-    heads_at_once = 1
-
-    def __init__(self, trainer: Trainer, defense: DP) -> None:
-        super().__init__(trainer.network, trainer.recipe)
-        self.defense, self.image_size = defense, trainer.images.shape[1:3]
-        # NumPy seeds this with 128 bits from the operating system; torch's generator would keep only 32.
-        self.secret = np.random.default_rng()
-
-    def steps(self, records: int) -> int:
-        return max(
-            1, records // self.recipe.batch_size if self.recipe.batch_size else max(4, records // 1024)
-        )
-
-    def budget(self, records: int) -> tuple[float, float]:
-        steps = self.steps(records)
-        return calibrate(self.defense.epsilon, self.defense.delta, 1 / steps, steps * self.recipe.epochs)
-
-    def start(self, model: Trainable, sets: list[TrainingSet]) -> None:
-        records = len(sets[0].rows)
-        self.noise = self.budget(records)[0] * self.defense.clip
-        self.expected_batch = records / self.steps(records)
-        # The records' own mean and spread would leak outside the accounting, so made-up images stand in.
-        with torch.no_grad():
-            features = model.tail(*self.network.trunk(_clouds(self.image_size)))
-        model.centre[0] = features.mean(0)
-        model.scale[0] = features.norm(dim=1).mean() / FEATURE_NORM
-
-    def rates(self, steps: int) -> tuple[Rates, Rates]:
-        recipe = self.recipe
-        # How far the noise moves a weight at a peak rate of 1; the schedule's mean square is 3/8.
-        drift = (
-            self.noise
-            / self.expected_batch
-            * math.sqrt(steps * recipe.epochs * 3 / 8)
-            / (1 - recipe.momentum)
-        )
-        drift = max(drift, HEAD_DRIFT * self.defense.clip)  # With little noise, the step size is the limit.
-        body = SCRATCH_DRIFT if self.network.architecture.frozen is None else PRETRAINED_DRIFT
-        decay = recipe.weight_decay or 0.0
-        return Rates(recipe.lr or HEAD_DRIFT / drift, decay), Rates(recipe.lr or body / drift, decay)
-
-    def batches(self, sets: list[TrainingSet], epoch: int) -> list[Tensor]:
-        records = len(sets[0].rows)
-        steps = self.steps(records)
-        samples = [np.flatnonzero(self.secret.random(records) < 1 / steps) for _ in range(steps)]
-        return [torch.from_numpy(np.append(sample, -1))[None] for sample in samples]  # None is left empty.
-
-    def backward(
-        self, model: Trainable, rows: Tensor, targets: Tensor, weights: Tensor, epoch: int, step: int
-    ) -> Tensor:
-        sampled, logits = weights > 0, torch.zeros_like(targets)
-        add_up = clipped_head_sum if self.network.head_only else clipped_sum
-        total, logits[sampled] = add_up(model, rows[sampled], targets[sampled], self.defense.clip)
-        for name, tensor in model.trained_parameters().items():
-            noise = torch.from_numpy(self.secret.standard_normal(tensor.shape, np.float32)).to(tensor.device)
-            tensor.grad = total[name].add_(noise, alpha=self.noise).div_(self.expected_batch)
-        return logits
-
-
-def _clouds(size: tuple[int, ...]) -> Tensor:
-    """Fixed random images with detail at every scale, as photographs have."""
-    generator = torch.Generator().manual_seed(0)
-    octaves = [
-        functional.interpolate(
-            torch.randn(16, channels, side, side, generator=generator), size, mode="bicubic"
-        )
-        * strength
-        for side in (2, 4, 8, 16)
-        for channels, strength in ((1, 0.2 / side**0.5), (3, 0.1 / side))
-    ]
-    return sum(octaves, torch.tensor(0.5)).clamp(0, 1)
+DEFAULT_EPSILON = 8.0
+#: A head alone is fitted by `privacy.head`, which has no settings.
+HEAD_RECIPE = Recipe(epochs=40, weight_decay=0, balance=True)
 
 
 class DP(Defense):
+    """The unit that it protects is a group where the data has groups, and otherwise an image."""
+
+    version = 2
     shorthand = "epsilon"
     group_norm_from_scratch = True
 
-    epsilon: float = Field(8.0, ge=0.05, le=1000)
+    #: The bound, as one of these two. `max_asr` is in percent.
+    epsilon: float | None = Field(None, ge=0.05, le=1000)
+    max_asr: float | None = Field(None, ge=50.1, lt=100)
     delta: float = Field(1e-5, ge=1e-12, lt=1)
-    #: The largest norm of one record's gradient.
+    #: The largest norm of one unit's gradient, where the body trains.
     clip: float = Field(1.0, gt=0)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _one_bound(cls, given: dict[str, Any]) -> dict[str, Any]:
+        bounds = [name for name in ("epsilon", "max_asr") if given.get(name) is not None]
+        if len(bounds) == 2:
+            raise ValueError("epsilon and max_asr both set the noise; give one of them")
+        return given if bounds else given | {"epsilon": DEFAULT_EPSILON}
+
+    def recipe(self, asked: Recipe, head_only: bool) -> Recipe:
+        return HEAD_RECIPE if head_only else asked.model_copy(update={"balance": False})
+
     def cost(self, head_only: bool) -> float:
-        return 4.0
+        return 1.0 if head_only else 4.0
+
+    def noise(self, rate: float = 1.0, steps: int = 1) -> float:
+        """The deviation of the noise for `steps` sums that each take every unit with probability `rate`."""
+        from doubledip.defenses.privacy.accountant import noise_for_asr, noise_for_epsilon
+
+        if self.max_asr:
+            return noise_for_asr(self.max_asr, rate, steps)
+        return noise_for_epsilon(self.epsilon, self.delta, rate, steps)
+
+    def proof(self, rate: float = 1.0, steps: int = 1) -> dict[str, float]:
+        """What that noise proves, under the names of the result columns."""
+        from doubledip.defenses.privacy.accountant import guarantee
+
+        return asdict(guarantee(self.noise(rate, steps), self.delta, rate, steps))
 
     def train(self, trainer: Trainer, sets: list[TrainingSet]) -> list[TrainedModel]:
-        sgd = DPSGD(trainer, self)
+        if trainer.network.head_only:
+            return self.train_heads(trainer, sets)
+        from doubledip.defenses.privacy.sgd import DPSGD
+
+        sgd = DPSGD(trainer, _units(trainer), self.clip, self.noise)
+        # A set's own seed comes from a hash of the records, and would show in the initial weights.
+        models = trainer.train([replace(each, seed=0) for each in sets], sgd)
         return [
-            replace(fitted, metrics={"epsilon": sgd.budget(len(each.rows))[1]})
-            for each, fitted in zip(sets, trainer.train(sets, sgd), strict=True)
+            TrainedModel(model.state, metrics=self.proof(*sgd.sampling(len(each.rows))))
+            for each, model in zip(sets, models, strict=True)
         ]
+
+    def train_heads(
+        self, trainer: Trainer, sets: list[TrainingSet], public: Tensor | None = None
+    ) -> list[TrainedModel]:
+        """`public` holds the features [P, D] of images that need no protection."""
+        from doubledip.defenses.privacy.head import fit_head
+        from doubledip.defenses.privacy.sgd import generated_images
+        from doubledip.defenses.privacy.sums import PrivateSums
+        from doubledip.models.backbones import backbone
+
+        network, units, models = trainer.network, _units(trainer), []
+        layout = backbone(network.architecture.backbone).layout_features
+        # The head is fitted to features of length 1. Their usual length sets only how sure its scores are.
+        (sample,) = network.trunk(generated_images(2, network.architecture.resolution))
+        length = float(sample.norm(dim=1).mean()) or 1.0
+        for each in sets:
+            sums = PrivateSums(units[each.rows.numpy()], self.noise())
+            weight = fit_head(trainer.head_inputs(each.rows), each.targets, sums, layout, public) / length
+            if not weight.isfinite().all():
+                raise TrainingDiverged("the backbone's features are not finite; check its weights")
+            state = {"head.weight": weight, "head.bias": torch.zeros(len(weight))}
+            models.append(TrainedModel(state, metrics=self.proof()))
+        return models
+
+
+def _units(trainer: Trainer) -> np.ndarray:
+    return np.arange(len(trainer.labels)) if trainer.groups is None else trainer.groups

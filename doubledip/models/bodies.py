@@ -27,7 +27,8 @@ register_module_parameter_registration_hook(_skip_storage)  # type: ignore[arg-t
 
 
 def preparation(name: str, resolution: int) -> Prepare:
-    return Prepare(resolution, backbone(name).mean, backbone(name).std)
+    source = backbone(name)
+    return Prepare(resolution, source.mean, source.std, source.sharp_enlarging)
 
 
 def empty_body(name: str, resolution: int, group_norm: bool = False) -> nn.Module:

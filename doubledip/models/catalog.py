@@ -64,6 +64,14 @@ BUILT_IN = {
         macs=4_349_657_088,
         tail_share=(1.0, 0.94, 0.86, 0.77, 0.69, 0.62, 0.52, 0.41, 0.33, 0.25, 0.17, 0.08, 0.0),
     ),
+    "dinov2": Facts(
+        layers=176,
+        resolution=224,
+        min_resolution=16,
+        parameters=21_628_800,
+        macs=5_514_854_400,
+        tail_share=(1.0, 0.93, 0.85, 0.74, 0.66, 0.58, 0.49, 0.41, 0.33, 0.25, 0.16, 0.08, 0.0),
+    ),
     "facenet": Facts(
         layers=380,
         resolution=160,
@@ -78,6 +86,7 @@ _WEIGHTS = {
     "vgg19": "timm/vgg19.tv_in1k",
     "resnet18": "timm/resnet18.tv_in1k",
     "swin_t": "timm/swin_tiny_patch4_window7_224.ms_in1k",
+    "dinov2": "timm/vit_small_patch14_dinov2.lvd142m",
     "facenet": "https://github.com/timesler/facenet-pytorch/releases/download/v2.2.9/20180402-114759-vggface2.pt",
 }
 

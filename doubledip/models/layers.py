@@ -13,18 +13,33 @@ class Prepare(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, resolution: int, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(
+        self, resolution: int, mean: Sequence[float], std: Sequence[float], sharp: bool = False
+    ) -> None:
+        """With `sharp`, small images are enlarged with a Lanczos filter."""
         super().__init__()
-        self.size = (resolution, resolution)
+        self.size, self.sharp = (resolution, resolution), sharp
         self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        images = (images - self.mean) / self.std
-        if images.shape[-2:] != self.size:
-            shrinks = max(images.shape[-2:]) > self.size[0]
-            images = functional.interpolate(images, self.size, mode="bilinear", antialias=shrinks)
-        return images
+        return self.resize((images - self.mean) / self.std)
+
+    def resize(self, images: Tensor) -> Tensor:
+        if images.shape[-2:] == self.size:
+            return images
+        shrinks = max(images.shape[-2:]) > self.size[0]
+        if self.sharp and not shrinks:
+            down, across = (_lanczos(side, self.size[0]).to(images) for side in images.shape[-2:])
+            return down @ images @ across.T
+        return functional.interpolate(images, self.size, mode="bilinear", antialias=shrinks)
+
+
+def _lanczos(old: int, new: int, lobes: int = 4) -> Tensor:
+    """The matrix [new, old] that enlarges a row of pixels. torch's own filter does not run on a GPU."""
+    distances = ((torch.arange(new) + 0.5) * old / new - 0.5)[:, None] - torch.arange(old)
+    weights = torch.sinc(distances) * torch.sinc(distances / lobes) * (distances.abs() < lobes)
+    return weights / weights.sum(1, keepdim=True)
 
 
 class Conv(nn.Conv2d):

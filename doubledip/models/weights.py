@@ -23,7 +23,7 @@ _PREFIXES = re.compile(r"^((module|model|_orig_mod|body)\.)+")
 def fetch_weights(name: str, file: Path | None) -> State:
     """The state of the pretrained body."""
     weights = _read(file) if file else _download(name)
-    body = empty_body(name, backbone(name).resolution)
+    body = empty_body(name, backbone(name).weights_resolution)
     shown = backbone(name).name
     return _body_state(shown, _renamed(name, weights), body, str(file or shown))
 

@@ -3,6 +3,7 @@
 from functools import cache
 
 from doubledip.models.backbones.base import Backbone
+from doubledip.models.backbones.dinov2 import DinoV2
 from doubledip.models.backbones.facenet import FaceNet
 from doubledip.models.backbones.timm_model import TimmModel
 from doubledip.models.backbones.user import UserBackbone
@@ -15,4 +16,6 @@ def backbone(name: str) -> Backbone:
     """`name` is a built-in one, `timm/<name>`, or a pinned `FILE.py:NAME`."""
     if code.is_reference(name):
         return UserBackbone(name)
-    return FaceNet(name) if name == "facenet" else TimmModel(name, hub_id(name).removeprefix("timm/"))
+    if name == "facenet":
+        return FaceNet(name)
+    return (DinoV2 if name == "dinov2" else TimmModel)(name, hub_id(name).removeprefix("timm/"))

@@ -16,6 +16,16 @@ class Backbone(ABC):
     std: Sequence[float]
     #: Whether `build` works with parameters that hold no values, which saves initialising them.
     builds_empty = True
+    #: Whether small images are enlarged with a Lanczos filter, which is sharper than the usual bilinear one.
+    sharp_enlarging = False
+    #: How many of its last features describe the image's layout. A private head uses them only if it can
+    #: afford their noise.
+    layout_features = 0
+
+    @property
+    def weights_resolution(self) -> int:
+        """The side of the images that the position tables in its weights file are for."""
+        return self.resolution
 
     @abstractmethod
     def build(self, resolution: int) -> nn.Module:
