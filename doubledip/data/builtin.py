@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from doubledip.data.arrays import ImageBlocks, list_arrays
-from doubledip.data.images import ImageFiles
+from doubledip.data.arrays import ImageBlocks, list_arrays, with_class_names
+from doubledip.data.decoding import ImageFiles
 from doubledip.data.source import Listing, Shape, Source, some
 from doubledip.errors import InputError
 
@@ -73,8 +73,8 @@ def _digits(folder: Path, source: Source) -> Listing | None:
     package = importlib.util.find_spec("sklearn")
     file = Path(str(package and package.origin)).parent / "datasets/data/digits.csv.gz"
     table = np.loadtxt(file, delimiter=",")
-    pixels = ImageBlocks.of(table[:, :-1].reshape(-1, 8, 8) / 16)
-    return replace(list_arrays(pixels, table[:, -1]), files=[file])
+    pixels = ImageBlocks.of(np.rint(table[:, :-1].reshape(-1, 8, 8) * 255 / 16).astype(np.uint8))
+    return replace(list_arrays(pixels, table[:, -1], {}), files=[file])
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -108,7 +108,8 @@ def _cifar10(root: Path, source: Source) -> Listing | None:
     meta, batches = folder / "batches.meta", [folder / f"data_batch_{number}" for number in range(1, 6)]
     labels = np.concatenate([_cifar_entry(batch, b"labels", source) for batch in batches])
     pixels = ImageBlocks((len(labels), 3, 32, 32), partial(_cifar_blocks, batches, source))
-    listing = list_arrays(pixels, labels, classes=_cifar_entry(meta, b"label_names", source))
+    classes = _cifar_entry(meta, b"label_names", source)
+    listing = with_class_names(list_arrays(pixels, labels, {}), classes, indices=True)
     return replace(listing, files=[meta, *batches])
 
 
@@ -137,7 +138,7 @@ def _gtsrb(root: Path, source: Source) -> Listing | None:
             tracks.append(f"{sign.name}/{name.partition('_')[0]}")
     if missing:
         raise _incomplete(source, missing)
-    groups = tracks if source.group_by_track else None
+    groups = {"track": tracks} if source.group_by_track else {}
     return Listing(ImageFiles(paths), labels, files=paths, groups=groups, shape=BUILT_IN["gtsrb"].shape)
 
 

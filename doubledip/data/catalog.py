@@ -3,18 +3,14 @@
 import hashlib
 import io
 import json
-import re
-import unicodedata
 import zipfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from doubledip.data.images import refuse_black
-from doubledip.data.source import Listing, Shape, some
-from doubledip.errors import InputError
+from doubledip.data.images import stored_values
+from doubledip.data.source import Shape
 from doubledip.spec.keys import key
 
 DIGEST_BYTES = 16
@@ -22,14 +18,15 @@ DIGEST_BYTES = 16
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """One entry per distinct image, sorted by digest. It holds neither pixels nor paths."""
+    """One entry per distinct image, sorted by digest. It holds no pixels."""
 
     fingerprint: str
     #: In numeric order if all are whole numbers, otherwise sorted. Only classes that have an image.
     classes: tuple[str, ...]
     labels: np.ndarray
+    #: Records with the same number stay on one side of a split: a patient's images, and near-copies.
     groups: np.ndarray | None
-    #: uint8 [N, 16]: a hash of each record's pixels at the working size.
+    #: uint8 [N, 16]: a hash of each record's pixels at their own size.
     digests: np.ndarray
     #: Each record's row in the user's own order.
     positions: np.ndarray
@@ -40,12 +37,41 @@ class Catalog:
     named: bool
     #: The classes in the order that the data itself gave, if it gave one.
     declared_classes: tuple[str, ...] | None = None
+    #: The depth of the images. Above 8, they are read as uint16.
+    bits: int = 8
+    #: Each record's group as the data names it ("" if it does not), or None if it names no groups at all.
+    group_names: np.ndarray | None = None
+    #: The columns that name the groups.
+    grouped_by: tuple[str, ...] = ()
+    #: How many images are near-copies of another one.
+    near_copies: int = 0
+    #: The published splits that the data has.
+    splits: tuple[str, ...] = ()
+    #: The published test set, which shares no image with this catalog and has the same `classes`.
+    test: "Catalog | None" = None
+    labelled_by: str = ""
+    #: How many files were passed over, and the first few of them.
+    skipped: int = 0
+    first_skipped: tuple[str, ...] = ()
+    #: What the user should know about the data. These may name files.
+    warnings: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def at(self, shape: Shape, bits: int) -> "Catalog":
+        """The same records at this working size and depth, with the fingerprint that follows from that."""
+        test = self.test.at(shape, bits) if self.test else None
+        arrays = (self.digests, self.labels, self.groups)
+        content = hashlib.sha256(b"".join(array.tobytes() for array in arrays if array is not None))
+        extras = [*([bits] if bits > 8 else []), *([test.fingerprint] if test else [])]
+        fingerprint = key(shape, self.classes, self.groups is None, content.hexdigest(), *extras)
+        return replace(self, shape=shape, bits=bits, test=test, fingerprint=fingerprint)
+
     def to_bytes(self) -> bytes:
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        if self.test:
+            arrays["test"] = np.frombuffer(self.test.to_bytes(), np.uint8)
         rest = {name: value for name, value in vars(self).items() if name not in arrays}
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, json=json.dumps(rest), **arrays)
@@ -56,6 +82,8 @@ class Catalog:
         """Raises ValueError if the bytes are cut short or damaged."""
         try:
             fields: dict[str, Any] = dict(np.lib.npyio.NpzFile(io.BytesIO(data)))
+            if "test" in fields:
+                fields["test"] = cls.from_bytes(fields["test"].tobytes())
             for name, value in json.loads(str(fields.pop("json"))).items():
                 fields[name] = tuple(value) if isinstance(value, list) else value
             return cls(**fields)
@@ -63,92 +91,8 @@ class Catalog:
             raise ValueError(f"not a whole catalog: {error}") from error
 
 
-def digest(images: np.ndarray) -> np.ndarray:
-    hashes = b"".join(hashlib.sha256(image.tobytes()).digest()[:DIGEST_BYTES] for image in images)
-    return np.frombuffer(hashes, np.uint8).reshape(-1, DIGEST_BYTES)
-
-
-def build_catalog(listing: Listing, shape: Shape, *, drop_conflicts: bool) -> Catalog:
-    """Decode every image once. `drop_conflicts` drops, rather than refuses, an image with two labels."""
-    digests = _digest_all(listing, shape)
-    _, first, image_of_row = np.unique(
-        digests.view(f"V{DIGEST_BYTES}").ravel(), return_index=True, return_inverse=True
-    )
-    names, labels = _number(listing.labels)
-    conflicts = np.unique(image_of_row[labels != labels[first][image_of_row]])
-    if conflicts.size and not drop_conflicts:
-        raise InputError(
-            f"at {shape[0]} x {shape[1]} pixels these are the same image under different labels; "
-            "correct or remove them:" + some(_describe(listing, image_of_row, conflicts))
-        )
-    positions = np.delete(first, conflicts).astype(np.int64)
-    classes, labels = _number([names[label] for label in labels[positions]])
-    groups = None
-    if listing.groups is not None:
-        merged = _merge(_number(listing.groups)[1], first[image_of_row])[positions]
-        # Numbered by their first record, so that the user's names for them do not matter.
-        _, leaders, group_of = np.unique(merged, return_index=True, return_inverse=True)
-        groups = np.unique(leaders[group_of], return_inverse=True)[1].astype(np.int64)
-    digests = digests[positions]
-    content = b"".join(array.tobytes() for array in (digests, labels, groups) if array is not None)
-    return Catalog(
-        fingerprint=key(shape, classes, groups is None, hashlib.sha256(content).hexdigest()),
-        classes=classes,
-        labels=labels,
-        groups=groups,
-        digests=digests,
-        positions=positions,
-        shape=shape,
-        duplicates=len(listing.labels) - len(positions),
-        named=not _all_integers(classes),
-        declared_classes=listing.declared_classes and tuple(map(_plain, listing.declared_classes)),
-    )
-
-
-def _digest_all(listing: Listing, shape: Shape) -> np.ndarray:
-    hashes, brightest = bytearray(), 0
-    for images in listing.pixels.stream(np.arange(len(listing.labels)), shape):
-        hashes += digest(images).tobytes()
-        if brightest <= 1:
-            brightest = max(brightest, int(images.max()))
-    refuse_black(brightest)
-    return np.frombuffer(hashes, np.uint8).reshape(-1, DIGEST_BYTES)
-
-
-def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
-
-
-def _all_integers(names: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"-?[0-9]+", name) for name in names)
-
-
-def _number(names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
-    """The distinct names in canonical order, and each name's place among them."""
-    plain = {name: _plain(name) for name in set(names)}
-    distinct = sorted(set(plain.values()))
-    if _all_integers(distinct):
-        distinct.sort(key=int)
-    place = {name: number for number, name in enumerate(distinct)}
-    return tuple(distinct), np.fromiter((place[plain[name]] for name in names), np.int64)
-
-
-def _merge(groups: np.ndarray, original: np.ndarray) -> np.ndarray:
-    """Join the groups that share an image. `original` is the first row that has each row's image."""
-    copies = np.flatnonzero(groups != groups[original])
-    if not copies.size:
-        return groups
-
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = (np.ones(len(copies)), (groups[copies], groups[original[copies]]))
-    return connected_components(coo_array(links, shape=(groups.max() + 1,) * 2), directed=False)[1][groups]
-
-
-def _describe(listing: Listing, image_of_row: np.ndarray, conflicts: np.ndarray) -> list[str]:
-    """For each image in conflict, one of its copies under each label."""
-    copies: dict[int, dict[str, str]] = {}
-    for row in np.flatnonzero(np.isin(image_of_row, conflicts)).tolist():
-        copies.setdefault(image_of_row[row], {}).setdefault(listing.labels[row], listing.pixels.name(row))
-    return [" and ".join(f"{name} ({label})" for label, name in copy.items()) for copy in copies.values()]
+def digest(pixels: np.ndarray) -> bytes:
+    """The same for the same picture, whichever type, file format and number of channels held it."""
+    values = stored_values(pixels)
+    colour = values if values.shape[2] == 3 else values.repeat(3, axis=2)
+    return hashlib.sha256(np.ascontiguousarray(colour).data).digest()[:DIGEST_BYTES]

@@ -1,51 +1,48 @@
-"""Files and arrays as uint8 RGB at the working size. Training and prediction share this one path."""
+"""Pictures as RGB at the working size and depth. Training and prediction share this one path.
 
-from __future__ import annotations
+Images of 8 bits are uint8. Deeper ones are uint16 and stretched so that 65,535 is white.
+"""
 
-import os
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from doubledip.data.source import LARGEST_DEFAULT_SIDE, Shape, some
+from doubledip.data.decoding import decode_each, without_alpha
+from doubledip.data.source import Shape
 from doubledip.errors import InputError
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-PIXEL_LIMIT = 80_000_000
-#: Pillow could open more, some of them by starting other programs.
-FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
 CHANNELS = (1, 3, 4)
-_TOO_LARGE = f"over the limit of {PIXEL_LIMIT:,} pixels"
-
-# PIXEL_LIMIT is lower than the size that Pillow warns about, and its error says more.
-warnings.filterwarnings("ignore", message="Image size .* could be decompression bomb")
-
-T = TypeVar("T")
+DEPTHS = (8, 10, 12, 14, 16)
 
 
-def read_images(paths: Sequence[str | Path], shape: Shape) -> np.ndarray:
-    """Decode files, in parallel, to uint8 [n, H, W, 3]."""
-    images = np.empty((len(paths), *shape, 3), np.uint8)
-    for row, pixels in enumerate(_each(paths, lambda image: _fit(_upright(image), shape))):
+def read_images(paths: Sequence[str | Path], shape: Shape, bits: int | None = None) -> np.ndarray:
+    """Decode files, in parallel, to [n, H, W, 3]. For `bits`, see `fit`."""
+    images = empty_images(len(paths), shape, bits)
+    for row, pixels in enumerate(decode_each(paths, lambda picture: fit(picture.pixels, shape, bits))):
         images[row] = pixels
     return images
 
 
-def as_images(array: ArrayLike, shape: Shape | None = None) -> np.ndarray:
-    """A batch in any usual layout and type as uint8 [n, H, W, 3], exactly as its files would be read."""
-    batch = as_array(array)
-    images = convert(batch, shape)
+def as_images(array: ArrayLike, shape: Shape | None = None, bits: int | None = None) -> np.ndarray:
+    """A batch in any usual layout and type as [n, H, W, 3], exactly as its files would be read."""
+    batch = channels_last(as_array(array))
+    shape = (shape[0], shape[1]) if shape else batch.shape[1:3]
+    images = empty_images(len(batch), shape, bits)
+    for row, pixels in enumerate(batch):
+        images[row] = fit(checked(pixels), shape, bits)
     if batch.dtype.kind in "iu" and batch.dtype != np.uint8:
         refuse_black(int(images.max(initial=0)))
     return images
+
+
+def empty_images(count: int, shape: Shape, bits: int | None) -> np.ndarray:
+    return np.empty((count, *shape, 3), image_type(bits))
+
+
+def image_type(bits: int | None) -> np.dtype:
+    return np.dtype(np.uint16 if bits and bits > 8 else np.uint8)
 
 
 def as_array(images: ArrayLike) -> np.ndarray:
@@ -55,30 +52,6 @@ def as_array(images: ArrayLike) -> np.ndarray:
         raise InputError(
             "the images differ in size; resize them to one size, or give them as files"
         ) from error
-
-
-def convert(batch: np.ndarray, shape: Shape | None) -> np.ndarray:
-    """`as_images` for part of a dataset, whose brightness can only be judged as a whole."""
-    batch = _eight_bit(channels_last(batch))
-    shape = (shape[0], shape[1]) if shape else batch.shape[1:3]
-    if batch.shape[1:3] == shape and batch.shape[3] != 4:
-        return np.broadcast_to(batch, (len(batch), *shape, 3)).copy()
-
-    from PIL.Image import fromarray
-
-    images = np.empty((len(batch), *shape, 3), np.uint8)
-    for row, pixels in enumerate(batch[..., 0] if batch.shape[3] == 1 else batch):
-        images[row] = _fit(fromarray(pixels), shape)
-    return images
-
-
-def refuse_black(brightest: int) -> None:
-    """A brightest value of 1 is what 0/1 integers, and 8-bit values stored in 16 bits, come out as."""
-    if brightest == 1:
-        raise InputError(
-            "the images are all but black, so their type does not match their values; "
-            "use uint8 for 0 to 255, uint16 for 0 to 65535, and floats for 0 to 1"
-        )
 
 
 def channels_last(batch: np.ndarray) -> np.ndarray:
@@ -98,106 +71,97 @@ def channels_last(batch: np.ndarray) -> np.ndarray:
     return layouts[0]
 
 
-@dataclass(frozen=True)
-class ImageFiles:
-    paths: Sequence[str]
-
-    def name(self, row: int) -> str:
-        return self.paths[row]
-
-    def shapes(self) -> np.ndarray:
-        return np.fromiter(_each(self.paths, _own_shape), np.dtype((np.int64, 2)))
-
-    def stream(self, rows: np.ndarray, shape: Shape) -> Iterator[np.ndarray]:
-        paths = [self.paths[row] for row in rows]
-        return _each(paths, lambda image: _fit(_upright(image), shape)[None])
-
-
-def _each(paths: Sequence[str | Path], use: Callable[[Image], T]) -> Iterator[T]:
-    """`use` of each file, in order, with a bounded number in memory. Faults are reported together."""
-    from PIL import Image, UnidentifiedImageError
-
-    faults: list[str] = []
-
-    def work(part: Sequence[str | Path]) -> list[T]:
-        results = []
-        for path in part:
-            try:
-                with Image.open(path, formats=FORMATS) as image:
-                    if image.width * image.height > PIXEL_LIMIT:
-                        raise Image.DecompressionBombError
-                    results.append(use(image))
-            except Image.DecompressionBombError:
-                faults.append(f"{path}: {_TOO_LARGE}")
-            except UnidentifiedImageError:
-                faults.append(f"{path}: not an image in one of the formats {', '.join(FORMATS)}")
-            except (OSError, ValueError, SyntaxError, EOFError, InputError) as error:
-                faults.append(f"{path}: {getattr(error, 'strerror', None) or error}")
-        return results
-
-    threads = min(os.cpu_count() or 1, 8)
-    step = min(len(paths) // threads + 1, 32)
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(paths), threads * step):
-            parts = [paths[at : at + step] for at in range(start, start + threads * step, step)]
-            done = list(pool.map(work, parts))
-            if not faults:
-                for results in done:
-                    yield from results
-            elif len(faults) > 5 or any(fault.endswith(_TOO_LARGE) for fault in faults):
-                break
-    if faults:
-        raise InputError("these images cannot be read; replace or remove them:" + some(sorted(faults)[:5]))
-
-
-def _own_shape(image: Image) -> Shape:
-    # Rotation matters only to an image that might keep its own size, and those are quick to decode.
-    if image.width != image.height and max(image.size) <= LARGEST_DEFAULT_SIDE:
-        image = _upright(image)
-    return image.height, image.width
-
-
-def _upright(image: Image) -> Image:
-    """The decoded image, turned as its EXIF tag says, with 8 bits a channel."""
-    from PIL import ImageOps
-    from PIL.Image import fromarray
-
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode == "F":
-        return fromarray(_eight_bit(np.asarray(image)))
-    if image.mode.startswith("I"):
-        return fromarray(_scaled(np.asarray(image), 65535))
-    return image
-
-
-def _fit(image: Image, shape: Shape) -> np.ndarray:
-    from PIL.Image import Resampling, alpha_composite, new
-
-    if image.has_transparency_data:
-        image = alpha_composite(new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return np.asarray(image.resize((shape[1], shape[0]), Resampling.BILINEAR, reducing_gap=3))
-
-
-def _eight_bit(values: np.ndarray) -> np.ndarray:
-    """The type alone sets the scale, so an image never depends on the others in its batch."""
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype.kind not in "biuf":
+def checked(pixels: np.ndarray) -> np.ndarray:
+    """One [H, W, C] image of an array as a `Picture`'s pixels."""
+    if pixels.dtype.kind not in "biuf":
         raise InputError(
-            f"pixels must be numbers, not {values.dtype}; give one array of equally sized images"
+            f"pixels must be numbers, not {pixels.dtype}; give one array of equally sized images"
         )
-    if values.dtype.kind in "bf":
-        return _scaled(values, 1)
-    return _scaled(values, 65535 if values.dtype.str[1:] == "u2" else 255)
+    if pixels.shape[2] == 4:
+        from PIL.Image import fromarray
+
+        return without_alpha(fromarray(_scaled(pixels, _white(pixels, None), np.dtype(np.uint8))))
+    return pixels
 
 
-def _scaled(values: np.ndarray, white: int) -> np.ndarray:
-    scaled = np.rint(values.astype(np.float32) * np.float32(255 / white))
-    if not ((scaled >= 0) & (scaled <= 255)).all():
+def stored_values(pixels: np.ndarray) -> np.ndarray:
+    """The pixels as uint8 where that loses nothing and otherwise as uint16, whatever type held them."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype.kind in "iu":
+        _check_range(pixels, 65535)
+        return pixels.astype(np.uint8 if pixels.max() <= 255 else np.uint16)
+    coarse = _scaled(pixels, 1, np.dtype(np.uint8))
+    # Half precision moves an 8-bit level by up to a sixteenth of a step.
+    if np.abs(pixels.astype(np.float32) * 255 - coarse).max() < 0.1:
+        return coarse
+    return _scaled(pixels, 1, np.dtype(np.uint16))
+
+
+def depth_of(brightest: int) -> int:
+    """The fewest bits, among the usual depths, that hold this value."""
+    return next(depth for depth in DEPTHS if brightest < 2**depth)
+
+
+def fit(pixels: np.ndarray, shape: Shape, bits: int | None) -> np.ndarray:
+    """A `Picture`'s pixels as [H, W, 3] at the working size.
+
+    `bits` is the depth of the dataset, which says what is white in a 16-bit image. Without it, the type
+    alone says so, and the result has 8 bits.
+    """
+    pixels = _scaled(pixels, _white(pixels, bits), image_type(bits))
+    if pixels.shape[:2] != tuple(shape):
+        pixels = _resized(pixels, shape)
+    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+
+
+def refuse_black(brightest: int) -> None:
+    """A brightest value of 1 is what 0/1 integers, and 8-bit values stored in 16 bits, come out as."""
+    if brightest == 1:
         raise InputError(
-            f"{values.dtype} pixels must lie between 0 and {white}, but run from {values.min():g} to "
-            f"{values.max():g}; undo any normalisation, and store values up to 255 as uint8"
+            "the images are all but black, so their type does not match their values; "
+            "use uint8 for 0 to 255, uint16 for 0 to 65535, and floats for 0 to 1"
         )
-    return scaled.astype(np.uint8)
+
+
+def _white(pixels: np.ndarray, bits: int | None) -> int:
+    if pixels.dtype.kind in "bf":
+        return 1
+    if pixels.dtype == np.uint8:
+        return 255
+    if pixels.dtype.str[1:] != "u2":
+        return 2 ** (bits or 8) - 1
+    # An image that is deeper than the training images were is scaled by its own depth, not clipped.
+    brightest, white = int(pixels.max()), 2 ** (bits or 16) - 1
+    return white if brightest <= white else 2 ** depth_of(brightest) - 1
+
+
+def _scaled(pixels: np.ndarray, white: int, dtype: np.dtype) -> np.ndarray:
+    if pixels.dtype == dtype == np.uint8:
+        return pixels
+    _check_range(pixels, white)
+    top = np.iinfo(dtype).max
+    return np.rint(pixels.astype(np.float32) * np.float32(top / white)).clip(0, top).astype(dtype)
+
+
+def _check_range(pixels: np.ndarray, white: int) -> None:
+    low, high = float(pixels.min()), float(pixels.max())
+    rounding = 0.5 / 255 if white == 1 else 0
+    if not -rounding <= low <= high <= white + rounding:
+        raise InputError(
+            f"{pixels.dtype} pixels must lie between 0 and {white}, but run from {low:g} to {high:g}; "
+            "undo any normalisation, and store values up to 255 as uint8 and larger ones as uint16"
+        )
+
+
+def _resized(pixels: np.ndarray, shape: Shape) -> np.ndarray:
+    from PIL.Image import Resampling, fromarray
+
+    def resize(values: np.ndarray) -> np.ndarray:
+        return np.asarray(fromarray(values).resize((shape[1], shape[0]), Resampling.BILINEAR, reducing_gap=3))
+
+    if pixels.dtype == np.uint8:
+        return np.atleast_3d(resize(pixels if pixels.shape[2] == 3 else pixels[..., 0]))
+    # Pillow has no deep colour mode, so each channel is resized as floats.
+    channels = [resize(channel.astype(np.float32)) for channel in pixels.transpose(2, 0, 1)]
+    return np.rint(np.stack(channels, axis=2)).astype(pixels.dtype)

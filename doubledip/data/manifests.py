@@ -1,114 +1,157 @@
-"""A CSV or TSV table of image paths, labels and, optionally, groups."""
+"""A table of images, their labels and, optionally, their groups and splits."""
 
-import csv
-import io
 import os
 import re
-import sys
 import unicodedata
-from decimal import Decimal
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 
-from doubledip.data.images import ImageFiles
-from doubledip.data.source import Listing, some
+from doubledip.data.decoding import ImageFiles
+from doubledip.data.label_columns import LABEL_NAMES, NO_VALUE, label_columns, read_labels, require_values
+from doubledip.data.names import group_columns, listed_columns, named_column, plain, split_named, splits_in
+from doubledip.data.source import DataSettings, Listing, some
+from doubledip.data.tables import read_table, whole_numbers
+from doubledip.data.tree import Tree, walk
 from doubledip.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-#: What each column may be called, in any case and with any spacing; the first name found is used.
-COLUMNS = {
-    "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
-    "label": ("label", "labels", "class", "classname", "category", "target"),
-    "group": ("group", "groups", "groupid"),
-}
-HEADER_WITHIN = 30
-#: An empty cell, or what R, pandas and spreadsheets write in place of one.
-NO_VALUE = re.compile(r"|NA|<NA>|(?i:nan|#?n/a)|#[A-Z/0]+[!?]")
+#: The first of these that is there is the image column. Otherwise it is the column that names files.
+PATH_NAMES = ("path", "filepath", "imagepath", "file", "filename", "image")
+IMAGE_ID = re.compile(r"(image|img|file|photo|isic)(id|index|name|file|filename|path)?s?|id|idcode")
+SPLIT_NAMES = ("split", "set", "subset", "partition", "dataset", "datasplit", "usage", "phase", "traintest")
+#: How many rows are looked up to see whether a column names files.
+SAMPLE = 20
 
 
-def list_manifest(manifest: Path) -> Listing:
-    try:
-        cells = _read(manifest.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError('it is not UTF-8 text; save it again as "CSV UTF-8"') from error
-    except csv.Error as error:
-        raise InputError(f"it is not a table ({error}); look for a quote that is not closed") from error
-    paths = [_locate(str(manifest.parent), written) for written in cells["path"]]
-    if missing := [written for written, path in zip(cells["path"], paths, strict=True) if not path]:
-        raise InputError(
-            f"these files do not exist; give paths that are absolute or start at {manifest.parent}:"
-            + some(missing)
+class Manifest:
+    """Raises InputError if the table has no column of images. `tree` is its folder, if already walked."""
+
+    def __init__(self, path: Path, settings: DataSettings, tree: Tree | None = None) -> None:
+        self.path, self.settings = path, settings
+        self.folder = str(path.parent / (settings.image_folder or ""))
+        self._tree = None if settings.image_folder else tree
+        self.table = read_table(path, self._known_names)
+        if not self.table.lines:
+            raise InputError("it lists no images; add some")
+        self.image_column = self._find_image_column()
+
+    def has_labels(self) -> bool:
+        try:
+            return bool(self._label_columns)
+        except InputError:
+            return False
+
+    def listing(self) -> Listing:
+        table, labelling = self.table, self._label_columns
+        require_values(table, self.image_column, "path")
+        labels = read_labels(table, labelling)
+        groups = self._groups(besides=labelling)
+        for column in groups:
+            # Published tables often lack some patients, but a column made for grouping should be whole.
+            if "group" in plain(column):
+                require_values(table, column, "group")
+        paths = self._paths()
+        splits = (splits_in(table.column(name)) for name in table.columns if plain(name) in SPLIT_NAMES)
+        return Listing(
+            ImageFiles(paths),
+            labels,
+            files=[self.path, *paths],
+            groups=groups,
+            splits=next(filter(None, splits), None),
+            declared_classes=tuple(labelling) if len(labelling) > 1 else None,
+            labelled_by=f"column{'s' * (len(labelling) > 1)} {listed_columns(labelling)} of {self.path.name}",
         )
-    groups = _whole_numbers(cells["group"]) if "group" in cells else None
-    return Listing(ImageFiles(paths), _whole_numbers(cells["label"]), files=[manifest, *paths], groups=groups)
 
+    def groups_by_path(self) -> dict[str, dict[str, str]]:
+        """For each group column, the group of each listed file that exists."""
+        files = [self._matches(written) for written in self.table.column(self.image_column)]
+        return {
+            column: {path: name for paths, name in zip(files, names, strict=True) for path in paths}
+            for column, names in self._groups(besides=[]).items()
+        }
 
-def _whole_numbers(cells: list[str]) -> list[str]:
-    """In a column of whole numbers, undo what data frames and spreadsheets do: 1.0 and 1E+00 are 1."""
-    distinct = set(cells)
-    if not all(re.fullmatch(r"-?\d+(\.\d+)?([eE]\+\d\d)?", cell) for cell in distinct):
-        return cells
-    numbers = {cell: Decimal(cell) for cell in distinct if not (cell.isascii() and cell.isdigit())}
-    if any(number != int(number) for number in numbers.values()):
-        return cells
-    return [str(int(numbers[cell])) if cell in numbers else cell for cell in cells]
+    @cached_property
+    def _label_columns(self) -> list[str]:
+        taken = [self.image_column, *group_columns(self.table.columns, self.settings.group_column)]
+        return label_columns(self.table, self.settings.label_column, taken)
 
-
-def _read(text: str) -> dict[str, list[str]]:
-    """The cells of each known column."""
-    lines = io.StringIO(text)
-    above, delimiter, header = _find_header(lines)
-    columns = _columns(header)
-    cells: dict[str, list[str]] = {role: [] for role in columns}
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    for raw in rows:
-        row = [cell.strip() for cell in raw]
-        if not any(row) or row == header:
-            continue
-        if any(row[len(header) :]):
-            raise InputError(
-                f"line {above + rows.line_num} has more cells than the header; "
-                f"put quotes around any cell that contains {delimiter!r}"
+    def _groups(self, besides: list[str]) -> dict[str, list[str]]:
+        setting = self.settings.group_column
+        columns = [name for name in self.table.columns if setting or name not in besides]
+        return {
+            name: whole_numbers(
+                ["" if NO_VALUE.fullmatch(cell) else cell for cell in self.table.column(name)]
             )
-        for role, column in columns.items():
-            cell = row[column] if column < len(row) else ""
-            if NO_VALUE.fullmatch(cell):
+            for name in group_columns(columns, setting)
+        }
+
+    def _known_names(self, cells: list[str]) -> int:
+        known = {*PATH_NAMES, *LABEL_NAMES, plain(self.settings.image_column or "path")}
+        named = sum(name in known or bool(IMAGE_ID.fullmatch(name)) for name in map(plain, cells))
+        return named + len(group_columns(cells, None))
+
+    def _find_image_column(self) -> str:
+        columns = self.table.columns
+        if self.settings.image_column:
+            return named_column(columns, self.settings.image_column, "image_column")
+        usual = [column for name in PATH_NAMES for column in columns if plain(column) == name]
+        if usual and self._names_files(usual[0]):
+            return usual[0]
+        found = [column for column in columns if self._names_files(column)]
+        identifiers = [column for column in columns if IMAGE_ID.fullmatch(plain(column))]
+        found = [column for column in found if column in usual + identifiers] or found
+        if len(found) == 1 and found[0] not in usual + identifiers and self._matches(found[0]):
+            raise InputError('its first line is an image and not a header; start it with "path,label"')
+        if len({tuple(self._matches(self.table.column(column)[0])) for column in found}) == 1:
+            return found[0]
+        if not found and (expected := usual + identifiers):
+            raise self._missing(self.table.column(expected[0]))
+        raise InputError(
+            f"{'several columns name' if found else 'no column names'} image files under {self.folder}; "
+            f"set image_column to one of {listed_columns(columns)}"
+        )
+
+    def _names_files(self, column: str) -> bool:
+        cells = self.table.cells[self.table.header.index(column)]
+        sample = cells[:: len(cells) // SAMPLE + 1]
+        # Labels such as 0 and 1 may match file names too, but they repeat.
+        distinct = 2 * len(set(cells)) > len(cells) or plain(column) in PATH_NAMES
+        return distinct and 2 * sum(bool(self._matches(cell)) for cell in sample) >= len(sample)
+
+    def _paths(self) -> list[str]:
+        cells = self.table.column(self.image_column)
+        matches = [self._matches(written) for written in cells]
+        if missing := [written for written, paths in zip(cells, matches, strict=True) if not paths]:
+            raise self._missing(missing)
+        for line, paths in zip(self.table.lines, matches, strict=True):
+            if len(paths) > 1:
                 raise InputError(
-                    f'line {above + rows.line_num} has no {role}, only "{cell}"; fill it in or remove it'
+                    f"line {line} could mean any of these files; set image_folder, or give whole paths:"
+                    + some(paths)
                 )
-            cells[role].append(cell if role == "path" else sys.intern(cell))
-    return cells
+        return [paths[0] for paths in matches]
 
+    def _missing(self, cells: list[str]) -> InputError:
+        return InputError(
+            f"these files do not exist under {self.folder}; correct them, or set image_folder:" + some(cells)
+        )
 
-def _find_header(lines: io.StringIO) -> tuple[int, str, list[str]]:
-    """The header's line number, delimiter and cells. `lines` is left just after it."""
-    for number, line in enumerate(islice(lines, HEADER_WITHIN), 1):
-        for delimiter in ",;\t|":
-            header = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            if {"path", "label"} <= _columns(header).keys():
-                return number, delimiter, header
-    raise InputError(
-        f"no header in its first {HEADER_WITHIN} lines names a path and a label column; "
-        'start it with "path,label" or "path,label,group"'
-    )
-
-
-def _columns(header: list[str]) -> dict[str, int]:
-    plain = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
-    columns = {}
-    for role, names in COLUMNS.items():
-        if name := next((name for name in names if name in plain), None):
-            if plain.count(name) > 1:
-                raise InputError(f'the header has two columns called "{name}"; rename or remove one')
-            columns[role] = plain.index(name)
-    return columns
-
-
-def _locate(folder: str, written: str) -> str:
-    """The file's full path, or "". Systems differ in whether an accent is its own character."""
-    # os.path, because pathlib costs several times as much for each of 100,000 rows.
-    written = os.path.expanduser(written.replace("\\", "/"))  # noqa: PTH111
-    for spelling in (written, unicodedata.normalize("NFC", written), unicodedata.normalize("NFD", written)):
-        if os.path.isfile(path := os.path.join(folder, spelling)):  # noqa: PTH113, PTH118
-            return path
-    return ""
+    def _matches(self, written: str) -> list[str]:
+        """The files that a cell could mean. It may lack its extension and the folders that lead to it."""
+        # os.path, because pathlib costs several times as much for each of 100,000 rows.
+        written = os.path.expanduser(written.replace("\\", "/")).removeprefix("./")  # noqa: PTH111
+        # Systems differ in whether an accent is its own character.
+        spellings = dict.fromkeys(
+            [written, *(unicodedata.normalize(form, written) for form in ("NFC", "NFD"))]
+        )
+        for spelling in spellings:
+            if os.path.isfile(path := os.path.join(self.folder, spelling)):  # noqa: PTH113, PTH118
+                return [path]
+        self._tree = tree = self._tree or walk(Path(self.folder))
+        found = []
+        for spelling in spellings:
+            folder, _, name = f"/{spelling}".rpartition("/")
+            found += [p for p in tree.by_name.get(name, ()) if f"/{p}".rpartition("/")[0].endswith(folder)]
+        if len(found) > 1 and (split := split_named(self.path.stem)):
+            found = [path for path in found if split_named(path.rpartition("/")[0]) == split] or found
+        return tree.full(found)

@@ -5,26 +5,28 @@ import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from doubledip.data import manifests
-from doubledip.data.arrays import ImageBlocks, list_arrays, list_npz
+from doubledip.data.arrays import ImageBlocks, list_arrays
+from doubledip.data.building import CatalogBuilder
 from doubledip.data.builtin import BUILT_IN, list_built_in
-from doubledip.data.catalog import Catalog, build_catalog
+from doubledip.data.catalog import Catalog
 from doubledip.data.dataset import Dataset, errors_about
-from doubledip.data.folders import list_folder
+from doubledip.data.folders import FOLDER_NAMES, list_folder
 from doubledip.data.images import as_array
-from doubledip.data.source import LARGEST_DEFAULT_SIDE, Listing, Shape, Source, some
+from doubledip.data.joining import join
+from doubledip.data.npz import list_npz
+from doubledip.data.source import Listing, Source, some
+from doubledip.data.tree import walk
 from doubledip.errors import InputError, suggest
 from doubledip.spec.keys import key
 
 #: Raise it when the same files would give another catalog.
-VERSION = 1
+VERSION = 2
 
 
 def scan(source: Source, cache: Path, *, download: bool, single_class_ok: bool = False) -> Dataset | None:
@@ -39,16 +41,20 @@ def scan(source: Source, cache: Path, *, download: bool, single_class_ok: bool =
         if source.name in BUILT_IN and not elsewhere:
             listing = list_built_in(source, cache, download=download)
         else:
-            listing = _list_path(source)
+            listing = _list_path(source.path or Path(source.name).absolute(), source)
         if listing is None:
             return None
+        if source.test and source.split:
+            raise InputError("split and test both choose the test set; remove one of the two")
+        if source.test:
+            listing = _with_test_set(listing, _list_path(source.test, source))
         catalog = _cached_catalog(listing, source, cache)
         if len(catalog.classes) < 2 and not single_class_ok:
             raise InputError(
                 f'every image is in the class "{listing.labels[0]}", and a classifier needs two or more; '
                 "give one subfolder or label per class:" + some([listing.pixels.name(0)])
             )
-    return Dataset(name, catalog, listing.pixels)
+    return _at_size(Dataset(name, catalog, listing.pixels), source.image_size)
 
 
 def from_arrays(
@@ -57,12 +63,21 @@ def from_arrays(
     """The dataset that an .npz file of these arrays would give. One class is enough."""
     source = Source(name="arrays", image_size=image_size)
     with errors_about(source.name):
-        listing = list_arrays(ImageBlocks.of(as_array(images)), labels, groups)
-        return Dataset(source.name, _catalog(listing, source), listing.pixels)
+        listing = list_arrays(
+            ImageBlocks.of(as_array(images)), labels, {} if groups is None else {"groups": groups}
+        )
+        return _at_size(Dataset(source.name, _catalog(listing, source), listing.pixels), image_size)
 
 
-def _list_path(source: Source) -> Listing:
-    path = source.path or Path(source.name).absolute()
+def _with_test_set(listing: Listing, test: Listing) -> Listing:
+    if listing.splits and "test" in listing.splits:
+        raise InputError("test: the data has a test split of its own; remove one of the two")
+    if test.splits and set(test.splits) != {"test"}:
+        raise InputError("test: this data has splits; name its test images alone")
+    return join([("train", listing), ("test", test)])
+
+
+def _list_path(path: Path, source: Source) -> Listing:
     if not path.exists():
         nearby = [entry.name for entry in path.parent.glob("[!.]*")] + list(BUILT_IN)
         hint = suggest(path.name, nearby)
@@ -70,26 +85,30 @@ def _list_path(source: Source) -> Listing:
         raise InputError(f"{path} does not exist; {remedy}")
     if path.is_dir():
         official = BUILT_IN[source.name].layout(path, source) if source.name in BUILT_IN else None
-        listing = official or list_folder(path)
+        listing = official or list_folder(walk(path), source)
     elif path.suffix.lower() == ".npz":
-        listing = replace(list_npz(path), files=[path])
+        listing = list_npz(path, source)
     elif path.suffix.lower() in manifests.SUFFIXES:
-        listing = manifests.list_manifest(path)
+        listing = manifests.Manifest(path, source).listing()
     else:
         raise InputError(
             "this is not a dataset; give a folder of classes, a .csv or .tsv manifest, or an .npz"
         )
-    if source.group_by_track and source.name == "gtsrb" and listing.groups is None:
+    if source.group_by_track and source.name == "gtsrb" and not listing.groups:
         raise InputError(
             "group_by_track needs GTSRB's official folders; name those, or give this data a group column"
         )
+    grouped_by = source.group_column if (source.group_column or "").lower() != "none" else None
+    if listing.labelled_by == FOLDER_NAMES and (source.label_column or (grouped_by and not listing.groups)):
+        raise InputError("columns are set, but no table in this folder lists its images; name the manifest")
     return listing
 
 
 def _cached_catalog(listing: Listing, source: Source, cache: Path) -> Catalog:
     # Taken before decoding, so that a file that changes meanwhile is noticed next time.
-    stamp = _stamp(listing.files)
-    file = cache / f"{key(VERSION, version('pillow'), ascii(source))}.catalog"
+    stamp = _stamp(listing.files) + key(ascii(listing.skipped), ascii(listing.warnings)).encode()
+    any_size = source.model_copy(update={"image_size": None})
+    file = cache / f"{key(VERSION, version('pillow'), ascii(any_size))}.catalog"
     with suppress(FileNotFoundError, ValueError):
         if (stored := file.read_bytes()).startswith(stamp):
             return Catalog.from_bytes(stored.removeprefix(stamp))
@@ -110,20 +129,9 @@ def _stamp(files: Sequence[str | Path]) -> bytes:
 
 
 def _catalog(listing: Listing, source: Source) -> Catalog:
-    if not listing.labels:
-        raise InputError("it lists no images; add some")
-    return build_catalog(listing, _working_shape(listing, source), drop_conflicts=source.name in BUILT_IN)
+    usual_shape = BUILT_IN[source.name].shape if source.name in BUILT_IN else None
+    return CatalogBuilder(listing, source, usual_shape).build()
 
 
-def _working_shape(listing: Listing, source: Source) -> Shape:
-    if source.image_size:
-        return source.image_size, source.image_size
-    if listing.shape:
-        return listing.shape
-    shapes = listing.pixels.shapes()
-    if (shapes == shapes[0]).all() and shapes.max() <= LARGEST_DEFAULT_SIDE:
-        return int(shapes[0, 0]), int(shapes[0, 1])
-    if source.name in BUILT_IN:
-        return BUILT_IN[source.name].shape
-    side = min(round(np.median(shapes.prod(axis=1)) ** 0.5), LARGEST_DEFAULT_SIDE)
-    return side, side
+def _at_size(dataset: Dataset, side: int | None) -> Dataset:
+    return dataset.at((side, side)) if side else dataset

@@ -78,7 +78,10 @@ def test_manifest_variants_read_as_the_clean_one(tmp_path, load, images, manifes
         (lambda text: text.replace(",zèbre", ",", 1).encode(), "line 2 has no label"),
         (lambda text: ("title\n" + text.replace(",1\n", ",NaN\n")).encode(), "line 5 has no group"),
         (lambda text: text.replace(",tabby cat", ",cat, tabby").encode(), "line 3 has more cells"),
-        (lambda text: text.replace("label", "kind").encode(), "a path and a label column"),
+        (
+            lambda text: text.replace("label", "kind").encode(),
+            'set label_column to one of "path", "kind", "group"',
+        ),
         (lambda text: text.replace("group", "Label").encode(), 'two columns called "label"'),
         (lambda text: text.encode("utf-16"), "not UTF-8"),
         (lambda text: b"path,label\n", "lists no images"),
@@ -135,9 +138,9 @@ def test_a_truncated_npz_is_refused(tmp_path, load, images):
 
 
 def test_an_npz_is_never_held_whole(tmp_path, load, monkeypatch):
-    monkeypatch.setattr("doubledip.data.arrays.BLOCK_BYTES", 100_000)
-    images = np.random.default_rng(0).integers(0, 256, (500, 64, 64, 3), dtype=np.uint8)
-    np.savez(tmp_path / "set.npz", images=images, labels=np.arange(500) % 2)
+    monkeypatch.setattr("doubledip.data.npz.BLOCK_BYTES", 100_000)
+    images = np.random.default_rng(0).integers(0, 256, (300, 224, 224, 3), dtype=np.uint8)
+    np.savez(tmp_path / "set.npz", images=images, labels=np.arange(300) % 2)
     tracemalloc.start()
     try:
         dataset = load("set.npz")
@@ -175,7 +178,7 @@ def test_one_class_is_refused_unless_allowed(save, load, images):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["train/cat/a.png", "test/cat/b.png"], "splits, not classes"),
+        (["train/a.png", "test/b.png"], "in no class"),
         (["cat/a.png", "stray.png"], r"(?s)in no class.*stray\.png"),
         (["cat/a.png", "dog/b.HEIC"], r"(?s)convert them.*b\.HEIC"),
         (["cat/a.txt"], "holds no images"),

@@ -78,3 +78,22 @@ def test_halves_keep_groups_whole_and_never_come_out_empty():
         assert not set(groups[row]) & set(groups[~row])
     with pytest.raises(InputError, match="two or more groups"):
         halves(3, np.zeros(3, int), 2, seed=0)
+
+
+@pytest.mark.parametrize("group_size", [1, 3])
+def test_a_rare_class_is_on_both_sides_and_each_of_its_images_is_a_member_half_of_the_time(group_size):
+    images = np.random.default_rng(0).integers(0, 256, (90, 2, 2, 3), dtype=np.uint8)
+    labels = np.arange(90) % 2
+    labels[[0, 50]], labels[[1, 60, 70]] = 2, 3
+    catalog = from_arrays(images, labels, np.arange(90) // group_size).catalog
+    times_member = np.zeros(90)
+    for seed in range(300):
+        split = partition(catalog, 12, seed)
+        assert set(catalog.labels[split.members]) == set(catalog.labels[split.nonmembers]) == {0, 1, 2, 3}
+        times_member[split.members] += 1
+    assert np.abs(times_member[catalog.labels == 2] / 300 - 0.5).max() < 0.1
+
+
+def test_the_split_does_not_move_with_the_image_size(images):
+    catalogs = [from_arrays(images, np.arange(12) % 2, image_size=side).catalog for side in (None, 1, 20)]
+    assert len({tuple(each.positions[partition(each, 5, seed=0).members]) for each in catalogs}) == 1
