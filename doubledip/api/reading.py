@@ -37,7 +37,8 @@ def plan(
 
     It downloads nothing. Returns a DataFrame, or text for the `format` "table", "csv" or "json".
     """
-    return _output(Sweep(sweep, open_workspace(places), overrides).plan(), format, plan_screen)
+    opened = Sweep(sweep, open_workspace(places), overrides)
+    return _output(opened.plan(), format, lambda trials: [*opened.data_summary(), *plan_screen(trials)])
 
 
 def status(

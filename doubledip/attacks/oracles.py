@@ -114,7 +114,7 @@ class Chunk(Generic[Oracle]):
 
     images: Tensor  # float [B, 3, H, W] in [0, 1]
     labels: Tensor
-    starts: np.ndarray  # spare images, uint8 [S, H, W, 3]
+    starts: np.ndarray  # spare images, uint8 or uint16 [S, H, W, 3]
     generator: "torch.Generator"
     target: Oracle
     #: The attacker's own R reference models, and whether each trained on each record [R, B].

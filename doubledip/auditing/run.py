@@ -73,8 +73,10 @@ def run_audit(
         sets = read_sets(
             members,
             nonmembers,
+            settings,
             image_size=settings.image_size,
             shape=audited.card.shape if audited.card else None,
+            bits=audited.card.bits if audited.card else None,
             # Reference models are trained on halves of everything.
             limit=None
             if settings.recipe

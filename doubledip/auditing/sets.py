@@ -1,15 +1,13 @@
 """The members and non-members that a user gives, read at one image size."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from doubledip.auditing.checks import joint_classes, refuse_overlap
-from doubledip.data import Catalog, Dataset, Source, from_arrays, scan
-from doubledip.data.images import as_images
+from doubledip.data import Catalog, Dataset, DataSettings, open_dataset
 from doubledip.errors import InputError
 
 
@@ -33,21 +31,24 @@ class Sets:
 def read_sets(
     members: Any,
     nonmembers: Any,
+    settings: DataSettings,
     *,
     image_size: int | None,
     shape: tuple[int, int] | None,
+    bits: int | None,
     limit: int | None,
     cache: Path,
 ) -> Sets:
-    """`shape` is the size that the model was trained on, where that is known."""
-    side = image_size or (shape[0] if shape and shape[0] == shape[1] else None)
-    first, second = _open(members, "--members", side, cache), _open(nonmembers, "--nonmembers", side, cache)
-    if first.catalog.shape != second.catalog.shape:
-        side = max(first.catalog.shape)
-        first, second = (
-            _open(members, "--members", side, cache),
-            _open(nonmembers, "--nonmembers", side, cache),
+    """`shape` and `bits` are those of the images that the model was trained on, where that is known."""
+    first = _open(members, "--members", "train", settings, cache)
+    second = _open(nonmembers, "--nonmembers", "test", settings, cache)
+    if not shape:
+        side = image_size or (
+            max(first.catalog.shape) if first.catalog.shape != second.catalog.shape else None
         )
+        shape = (side, side) if side else first.catalog.shape
+    bits = max(bits or 8, first.catalog.bits, second.catalog.bits)
+    first, second = first.at(shape, bits), second.at(shape, bits)
     refuse_overlap(first, second)
     sides = [(each, np.arange(len(each.catalog))[:limit]) for each in (first, second)]
     images = np.concatenate([each.read(kept) for each, kept in sides])
@@ -60,7 +61,7 @@ def read_sets(
     return Sets(
         catalogs=(first.catalog, second.catalog),
         classes=joint_classes(first.catalog, second.catalog),
-        images=as_images(images, shape) if shape and shape != images.shape[1:3] else images,
+        images=images,
         class_names=np.concatenate(
             [np.array(e.catalog.classes)[e.catalog.labels[kept]] for e, kept in sides]
         ),
@@ -72,15 +73,10 @@ def read_sets(
     )
 
 
-def _open(data: Any, flag: str, image_size: int | None, cache: Path) -> Dataset:
+def _open(
+    data: Any, flag: str, part: Literal["train", "test"], settings: DataSettings, cache: Path
+) -> Dataset:
     try:
-        if isinstance(data, tuple | list) and len(data) in (2, 3):
-            return from_arrays(data[0], data[1], data[2] if len(data) == 3 else None, image_size)
-        if not isinstance(data, str | os.PathLike):
-            raise InputError("give a folder, a manifest, an .npz or a tuple (images, labels)")
-        source = Source(name=os.fspath(data), path=Path(data).expanduser().absolute(), image_size=image_size)
-        dataset = scan(source, cache, download=False, single_class_ok=True)
+        return open_dataset(data, cache, settings, part=part)
     except InputError as error:
         raise InputError(f"{flag}: {error}") from None
-    assert dataset is not None, "only a download can be missing"
-    return dataset

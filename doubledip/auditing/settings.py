@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator
 
+from doubledip.data import DataSettings
 from doubledip.pipeline.settings import (
     DEFAULT_ATTACKS,
     Attacks,
@@ -22,7 +23,7 @@ class ReferenceRecipe(ModelSettings):
     weights: str | None = None
 
 
-class AuditSettings(EvaluationSettings):
+class AuditSettings(EvaluationSettings, DataSettings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     #: `noise` stands in for `bim` when the model gives no gradients.

@@ -7,14 +7,15 @@ from doubledip.data.builtin import BUILT_IN
 from doubledip.data.catalog import Catalog
 from doubledip.data.dataset import Dataset, copies_between, groups_between
 from doubledip.data.memory import check_memory
-from doubledip.data.scanning import from_arrays, scan
-from doubledip.data.source import DataSettings, Source
+from doubledip.data.scanning import from_arrays, open_dataset, scan
+from doubledip.data.source import DataOptions, DataSettings, Source
 from doubledip.data.splits import Partition, halves, largest_size, partition
 from doubledip.data.summary import describe, summary_lines
 
 __all__ = [
     "BUILT_IN",
     "Catalog",
+    "DataOptions",
     "DataSettings",
     "Dataset",
     "Partition",
@@ -26,6 +27,7 @@ __all__ = [
     "groups_between",
     "halves",
     "largest_size",
+    "open_dataset",
     "partition",
     "scan",
     "summary_lines",

@@ -54,10 +54,20 @@ class Dataset:
                 raise InputError("these changed while in use; run again:" + some(self.names(changed)))
         return images
 
-    def identify(self, digests: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """The name of the image that has each digest, and its row in the user's order; "?" and -1 if none."""
-        known = dict(zip(map(bytes, self.catalog.digests), self.catalog.positions.tolist(), strict=True))
-        rows = [known.get(bytes(each), -1) for each in digests]
+    def identify(self, images: np.ndarray, digests: np.ndarray | None) -> tuple[list[str], np.ndarray]:
+        """The name of each image that was read earlier, and its row in the user's order; "?" and -1 if none.
+
+        Without their digests, which splits of format 1 lack, the images are matched by their pixels.
+        """
+        if digests is not None:
+            wanted = list(map(bytes, digests))
+            known = dict(zip(map(bytes, self.catalog.digests), self.catalog.positions.tolist(), strict=True))
+        else:
+            every = np.sort(np.concatenate([each.catalog.positions for each in (self, self.test) if each]))
+            shape, wanted = (images.shape[1], images.shape[2]), list(map(digest, images))
+            found = self.pixels.each(every, lambda picture: digest(fit(picture.pixels, shape, None)))
+            known = dict(zip(found, every.tolist(), strict=True))
+        rows = [known.get(each, -1) for each in wanted]
         return ["?" if row < 0 else self.pixels.name(row) for row in rows], np.array(rows)
 
     def names(self, indices: ArrayLike) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -20,7 +21,7 @@ from doubledip.data.folders import FOLDER_NAMES, list_folder
 from doubledip.data.images import as_array
 from doubledip.data.joining import join
 from doubledip.data.npz import list_npz
-from doubledip.data.source import Listing, Source, some
+from doubledip.data.source import DataSettings, Listing, Source, some
 from doubledip.data.tree import walk
 from doubledip.errors import InputError, suggest
 from doubledip.spec.keys import key
@@ -67,6 +68,38 @@ def from_arrays(
             ImageBlocks.of(as_array(images)), labels, {} if groups is None else {"groups": groups}
         )
         return _at_size(Dataset(source.name, _catalog(listing, source), listing.pixels), image_size)
+
+
+def open_dataset(
+    data: Any,
+    cache: Path,
+    settings: DataSettings,
+    *,
+    image_size: int | None = None,
+    part: Literal["train", "test"] | None = None,
+) -> Dataset:
+    """DATA as a verb takes it: a path, a built-in name, or a tuple (images, labels[, groups]).
+
+    Nothing is downloaded, and one class is enough. Of data in splits, `part` takes only the training images
+    or only the test set.
+    """
+    if isinstance(data, tuple | list) and len(data) in (2, 3):
+        return from_arrays(data[0], data[1], data[2] if len(data) == 3 else None, image_size)
+    if not isinstance(data, str | os.PathLike):
+        raise InputError("give a folder, a manifest, an .npz or a tuple (images, labels)")
+    name, path = os.fspath(data), Path(data).expanduser().absolute()
+    built_in = name in BUILT_IN and not path.exists()
+    source = Source(
+        name=name, path=None if built_in else path, image_size=image_size, **settings.for_reading()
+    )
+    dataset = scan(source, cache, download=False, single_class_ok=True)
+    if dataset and part and not source.split and "train" in (splits := dataset.catalog.splits):
+        # The splits are listed in the order train, validation, test.
+        source = source.model_copy(update={"split": splits[0 if part == "train" else -1]})
+        dataset = scan(source, cache, download=False, single_class_ok=True)
+    if dataset is None:
+        raise InputError(f"{name} is not in this workspace; give the path of your copy, or run a sweep on it")
+    return dataset
 
 
 def _with_test_set(listing: Listing, test: Listing) -> Listing:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -40,16 +40,23 @@ class DataSettings(Settings):
     #: CelebA's official layout only. These have about 30 photographs each, so 4 x 1,000 images fit.
     identities: int = Field(default=150, ge=2)
 
+    def for_reading(self) -> dict[str, Any]:
+        """Those of these settings that were given, out of an object that may hold others too."""
+        return self.model_dump(include=set(DataSettings.model_fields), exclude_unset=True)
 
-class Source(DataSettings):
+
+class DataOptions(DataSettings):
+    #: The side of the square that attacks and smoothing work on.
+    image_size: int | None = Field(default=None, ge=1, le=4096)
+
+
+class Source(DataOptions):
     #: A built-in name, or a path as the user typed it.
     name: str
     #: Where the data is. A built-in dataset without one is downloaded.
     path: Path | None = None
     #: Where its test set is, if that lies apart.
     test: Path | None = None
-    #: The side of the square that attacks and smoothing work on.
-    image_size: int | None = Field(default=None, ge=1, le=4096)
 
 
 class Picture(NamedTuple):

@@ -35,6 +35,8 @@ class Card(Settings):
     named: bool
     #: Height and width of the images that it was trained on.
     shape: tuple[int, int]
+    #: Their depth, which says what is white in a 16-bit image. Format 1 has none.
+    bits: int | None = Field(None, ge=8, le=16)
     sigma: float
     samples: int
     #: The defense, as a sweep file would name it, if it changes how the model answers.

@@ -44,6 +44,7 @@ def release(
         classes=catalog.classes,
         named=catalog.named,
         shape=catalog.shape,
+        bits=catalog.bits,
         sigma=sigma,
         samples=samples,
         defense={defense.reference: defense.model_dump(mode="json")} if defense else None,

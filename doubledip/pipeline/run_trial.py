@@ -4,14 +4,18 @@ import os
 import socket
 from dataclasses import replace
 
+import numpy as np
 import safetensors.numpy
 
+from doubledip.attacks.gap import Gap
 from doubledip.models.file_format import ModelFile
 from doubledip.models.network import Network
+from doubledip.pipeline.attack import run_attack
 from doubledip.pipeline.attacked import AttackedModel, References
 from doubledip.pipeline.context import Context
 from doubledip.pipeline.evaluate import Evaluator
 from doubledip.pipeline.model_spec import ModelSpec
+from doubledip.pipeline.settings import Sigma
 from doubledip.pipeline.split import Split
 from doubledip.pipeline.train import build_network, train
 from doubledip.pipeline.trial import Trial
@@ -45,9 +49,23 @@ def run_trial(context: Context, trial: Trial) -> None:
     for sigma, name in trial.rows.items():
         if (store.read_json(name) or {}).get("model") != file.digest:
             found = evaluator.evaluate(sigma)
+            found.metrics.update(
+                _test_metrics(context, trial, target, found.metrics.get("sigma_chosen", sigma))
+            )
             store.write(names.scores(name), safetensors.numpy.save(found.scores))
             row = {"metrics": found.metrics | model.metrics, "details": found.details, "curve": model.curve}
             store.write_json(name, row | {"model": file.digest, "placement": placement})
+
+
+def _test_metrics(context: Context, trial: Trial, target: AttackedModel, sigma: Sigma) -> dict[str, float]:
+    """The accuracy on the dataset's published test set, if it has one. `gap` scores a right answer as 1."""
+    name = names.test_set(trial.fingerprint)
+    if not (payload := context.read(name)):
+        return {}
+    test = Split.from_bytes(payload)
+    tested, records = replace(target, split=test, split_name=name), np.arange(len(test.labels))
+    measured, _ = run_attack(context, tested, Gap(), trial.settings, float(sigma), records)
+    return {"acc_test": 100 * float(measured["score"].mean())}
 
 
 def _inputs(context: Context, spec: ModelSpec) -> tuple[Network, Split]:

@@ -10,6 +10,8 @@ from doubledip.data import Dataset, Partition
 #: Spare images that a label-only attack may start from.
 STARTS = 256
 FEWEST_STARTS = 32
+#: `acc_test` is measured on at most this many images, which gives it to within 1.4 points.
+MOST_TEST_IMAGES = 5000
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Split:
     canary: np.ndarray
     starts: np.ndarray
     groups: np.ndarray | None = None
+    #: The catalog's digest of each image, by which the dataset can name it later.
+    digests: np.ndarray | None = None
 
     @classmethod
     def cut(cls, dataset: Dataset, partition: Partition, *, canaries: int, seed: int) -> "Split":
@@ -32,14 +36,26 @@ class Split:
         starts = partition.spare if enough else np.sort(np.concatenate([pool, partition.spare]))
         canary = np.tile(np.arange(size) >= size - canaries, 2)
         shift = np.random.default_rng(seed).integers(1, len(catalog.classes), len(pool))
+        groups = None if catalog.groups is None else catalog.groups[pool]
+        # Near-copies elsewhere in the dataset are no reason to treat these images as grouped.
+        if groups is not None and catalog.group_names is None and len(np.unique(groups)) == len(groups):
+            groups = None
         return cls(
             images=dataset.read(pool),
             labels=(catalog.labels[pool] + canary * shift) % len(catalog.classes),
             member=np.arange(len(pool)) < size,
             canary=canary,
             starts=dataset.read(starts[:STARTS]),
-            groups=None if catalog.groups is None else catalog.groups[pool],
+            groups=groups,
+            digests=catalog.digests[pool],
         )
+
+    @classmethod
+    def of_test_set(cls, test: Dataset) -> "Split":
+        """A published test set, as non-members. A catalog's first records are a random sample of it."""
+        records = np.arange(min(len(test.catalog), MOST_TEST_IMAGES))
+        images, nobody = test.read(records), np.zeros(len(records), bool)
+        return cls(images, test.catalog.labels[records], member=nobody, canary=nobody, starts=images[:1])
 
     def to_bytes(self) -> bytes:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -51,7 +51,9 @@ class ProtectedModel:
         defense = parse_method(card.defense or "none", Defense, DEFENSES)
         #: The model without its smoothing.
         self.unsmoothed = as_served(self.network, [trained], defense)
-        self.classes = np.array([name if card.named else int(name) for name in card.classes])
+        # A label such as "02" stays text, since as a number it would lose its zero.
+        numbers = not card.named and all(str(int(name)) == name for name in card.classes)
+        self.classes = np.array([int(name) if numbers else name for name in card.classes])
         self._smoothed = Smoothed(
             self.unsmoothed, sigma=card.sigma, samples=card.samples, batch=BATCH, generator=None
         )
@@ -72,12 +74,12 @@ class ProtectedModel:
         if not len(images):
             raise InputError("there are no images to label; give at least one")
         files = isinstance(images, Sequence) and isinstance(images[0], str | os.PathLike)
-        pixels = None if files else as_images(np.asarray(images), self.card.shape)
+        pixels = None if files else as_images(np.asarray(images), self.card.shape, self.card.bits)
         answers = []
         for start in range(0, len(images if pixels is None else pixels), 256):
             part = slice(start, start + 256)
             batch = (
-                read_images([Path(p) for p in images[part]], self.card.shape)
+                read_images([Path(p) for p in images[part]], self.card.shape, self.card.bits)
                 if pixels is None
                 else pixels[part]
             )

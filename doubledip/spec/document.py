@@ -1,12 +1,14 @@
 """Settings as typed: YAML, `--set` overrides, and errors that point back into them."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.nodes import CollectionNode, Node
 
 from doubledip.errors import InputError, suggest
 from doubledip.spec.methods import Method, Pin
@@ -15,12 +17,21 @@ from doubledip.spec.methods import Method, Pin
 Flat = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
 Model = TypeVar("Model", bound=BaseModel)
+#: Ten aliases of ten aliases, ten levels deep, would stand for more values than any memory holds.
+MOST_REPEATED_VALUES = 100_000
 
 
 def parse_yaml(text: str | bytes, where: str) -> Any:
     """YAML 1.2, in which `1e-3` is a number and a repeated key is an error."""
     try:
+        if _expanded_size(YAML(typ="safe", pure=True).compose(text), {}) > len(text) + MOST_REPEATED_VALUES:
+            raise InputError(
+                f"{where}: its aliases repeat more than {MOST_REPEATED_VALUES:,} values, or refer to "
+                "themselves; use fewer aliases inside aliases"
+            )
         return YAML(typ="safe", pure=True).load(text)
+    except RecursionError:
+        raise InputError(f"{where}: its lists or mappings are nested too deeply; flatten them") from None
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f"line {mark.line + 1}: " if mark else ""
@@ -29,6 +40,17 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
             raise InputError(f"{where}: {line}{problem.split(' with value')[0]}; keep one") from None
         remedy = "write it as UTF-8 YAML, indented with spaces"
         raise InputError(f"{where}: {line}{problem}; {remedy}") from None
+
+
+def _expanded_size(node: Node | None, sizes: dict[int, float]) -> float:
+    """How many values a node stands for with its aliases written out, found without writing them out."""
+    if not isinstance(node, CollectionNode):
+        return 1
+    if id(node) not in sizes:
+        sizes[id(node)] = math.inf  # It stays so only for a node that holds itself.
+        children = (child for item in node.value for child in (item if isinstance(item, tuple) else [item]))
+        sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
+    return sizes[id(node)]
 
 
 def parse_overrides(overrides: Overrides) -> Flat:

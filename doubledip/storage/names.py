@@ -12,7 +12,7 @@ from doubledip.spec.recipe import Recipe
 from doubledip.spec.settings import Settings
 
 #: Raise one of these when that step's output changes. Stored rows are then outdated.
-SPLIT_VERSION = 1
+SPLIT_VERSION = 2
 TRAINING_VERSION = 2
 SCORING_VERSION = 2
 
@@ -50,6 +50,11 @@ def weights(backbone: str, source: str) -> str:
 
 def split(fingerprint: str, size: int, seed: int, canaries: int = 0, *, shadow: bool = False) -> str:
     return f"{SPLITS}/{key(SPLIT_VERSION, fingerprint, size, seed, canaries, shadow)}"
+
+
+def test_set(fingerprint: str) -> str:
+    """The published test set of a dataset that has one."""
+    return f"{SPLITS}/{key(SPLIT_VERSION, fingerprint, 'test')}"
 
 
 def model(

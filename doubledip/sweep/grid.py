@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
+from doubledip.data import DataSettings
 from doubledip.errors import InputError
 from doubledip.pipeline.settings import TrialSettings
 from doubledip.spec.document import (
@@ -24,19 +25,19 @@ from doubledip.spec.document import (
 )
 from doubledip.spec.keys import key
 from doubledip.spec.methods import Pin
-from doubledip.spec.settings import Settings, listed
+from doubledip.spec.settings import listed
 
 
-class Location(Settings):
+class Location(DataSettings):
     """Where a named dataset lies, and how it is read."""
 
     path: str | None = None
-    group_by_track: bool = False
-    identities: int | None = Field(None, ge=2)
+    #: Where its test set is, if that lies apart.
+    test: str | None = None
 
 
-class Header(Settings):
-    """The settings that hold for the whole sweep."""
+class Header(DataSettings):
+    """The settings that hold for the whole sweep. Those for reading data hold for all of its datasets."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -102,17 +103,16 @@ class SweepFile:
         grids = [dict(grid) for grid in self.grids]
         for path, value in parse_overrides(overrides).items():
             section, _, entry = path.partition(".")
-            if path == "name":
+            if path == "name" or path in DataSettings.model_fields:
                 header[path] = value
-            elif section in ("datasets", "weights"):
+            elif section == "datasets":
+                header[section] = _override_datasets(header.get(section, {}), entry, value)
+            elif section == "weights":
                 entries = {entry: value} if entry else value
                 if not isinstance(entries, Mapping):
                     raise InputError(f"--set {path}: name what it is for, as in --set {path}.NAME=PATH")
-                # A path typed on the command line starts from the working directory.
-                here = {
-                    n: str(Path(v).expanduser().absolute()) for n, v in entries.items() if isinstance(v, str)
-                }
-                header[section] = {**header.get(section, {}), **entries, **here}
+                here = {n: _from_here(v) for n, v in entries.items()}
+                header[section] = {**header.get(section, {}), **here}
             elif section == "grid" or path in AXES:
                 axes = {entry if section == "grid" else path: value} if path != "grid" else value
                 if not isinstance(axes, Mapping):
@@ -162,6 +162,30 @@ class SweepFile:
 
     def path(self, typed: str) -> Path:
         return Path(self.folder, Path(typed.replace("\\", "/")).expanduser())
+
+
+def _from_here(path: object) -> object:
+    """A path typed on the command line starts from the working directory."""
+    return str(Path(path).expanduser().absolute()) if isinstance(path, str) else path
+
+
+def _override_datasets(datasets: Mapping[str, Any], entry: str, value: Any) -> dict[str, Any]:
+    """`entry` is NAME or NAME.SETTING, and a name may hold dots. The dataset's other settings stay."""
+    name, _, setting = entry.rpartition(".")
+    entries = (
+        {name: {setting: value}}
+        if name and setting in Location.model_fields
+        else {entry: value}
+        if entry
+        else value
+    )
+    if not isinstance(entries, Mapping):
+        raise InputError("--set datasets: name what it is for, as in --set datasets.NAME=PATH")
+    merged = dict(datasets)
+    for name, new in entries.items():
+        old, new = (each if isinstance(each, Mapping) else {"path": each} for each in (merged.get(name), new))
+        merged[name] = {**old, **new, **{n: _from_here(new[n]) for n in ("path", "test") if n in new}}
+    return merged
 
 
 def _axes(part: Mapping[Any, Any], file: str) -> dict[str, list[Any]]:

@@ -99,8 +99,9 @@ class Inputs:
         remembered = self.stored_catalog(staged) if staged else None
         if remembered and path and not path.exists() and (self.stored or not self.fetch):
             return Data(name, remembered)
-        options = location.model_dump(exclude={"path"}, exclude_none=True)
-        source = Source(name=name, path=path, image_size=settings.image_size, **options)
+        options = self.sweep.settings.for_reading() | location.for_reading()
+        test = self.sweep.path(location.test) if location.test else None
+        source = Source(name=name, path=path, test=test, image_size=settings.image_size, **options)
         self.workspace.create()
         dataset = scan(source, self.workspace.cache, download=self.fetch and not self.stored)
         # A stored sweep means the images that were staged, whatever this machine has at that path.

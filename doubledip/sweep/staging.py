@@ -2,14 +2,14 @@
 
 from dataclasses import asdict
 
-from doubledip.data import partition
+from doubledip.data import Dataset, partition
 from doubledip.errors import InputError
 from doubledip.pipeline.split import Split
 from doubledip.pipeline.trial import Trial
 from doubledip.spec import code
 from doubledip.spec.keys import seed_of
 from doubledip.storage import names
-from doubledip.sweep.inputs import Inputs
+from doubledip.sweep.inputs import Data, Inputs
 from doubledip.sweep.state import State
 
 
@@ -33,6 +33,11 @@ def stage(inputs: Inputs, state: State) -> list[Trial]:
         splits = {spec.split: (trial, spec is trial.shadow) for trial in unfinished for spec in trial.models}
         for name in splits.keys() - store.collect(names.SPLITS, splits, store.digest):
             store.write(name, _cut(inputs, *splits[name], name).to_bytes())
+        for data in {t.fingerprint: inputs.data(t.settings) for t in unfinished}.values():
+            if data.catalog and data.catalog.test and not store.digest(names.test_set(data.fingerprint)):
+                test = _dataset(inputs, data).test
+                assert test, "the catalog has one"
+                store.write(names.test_set(data.fingerprint), Split.of_test_set(test).to_bytes())
         for trial in trials:
             for sigma in trial.rows:
                 outdated = state.outdated(trial, sigma)
@@ -62,11 +67,15 @@ def _check(inputs: Inputs, trials: list[Trial]) -> None:
             raise inputs.sweep.error("attacks", error) from None
 
 
+def _dataset(inputs: Inputs, data: Data) -> Dataset:
+    if data.dataset is None:
+        problem = f"these images of {data.name} are not in the store; run or submit where the data is"
+        raise inputs.sweep.error("dataset", problem)
+    return data.dataset
+
+
 def _cut(inputs: Inputs, trial: Trial, shadow: bool, name: str) -> Split:
     settings = trial.settings
-    dataset = inputs.data(settings).dataset
-    if dataset is None:
-        problem = f"these images of {settings.dataset} are not in the store; run or submit where the data is"
-        raise inputs.sweep.error("dataset", problem)
+    dataset = _dataset(inputs, inputs.data(settings))
     parts = partition(dataset.catalog, settings.size, settings.seed, shadow=shadow)
     return Split.cut(dataset, parts, canaries=settings.canaries, seed=seed_of(name))

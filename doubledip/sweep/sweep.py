@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from doubledip.data.catalog import digest
+from doubledip.data import Dataset, check_memory, describe, summary_lines
+from doubledip.errors import InputError
 from doubledip.pipeline.rows import Row, record_lines
 from doubledip.pipeline.settings import Sigma
-from doubledip.pipeline.split import Split
+from doubledip.pipeline.split import STARTS, Split
 from doubledip.pipeline.trial import Trial
 from doubledip.spec.document import Overrides
 from doubledip.storage import names
@@ -64,7 +65,19 @@ class Sweep:
         return [self.state.row(trial, sigma) for trial, sigma in self.each_row()]
 
     def plan(self) -> list[dict[str, Any]]:
+        for settings in {(t.fingerprint, t.settings.size): t.settings for t in self.trials}.values():
+            if dataset := self.inputs.data(settings).dataset:
+                try:
+                    check_memory(dataset.catalog, min(2 * settings.size + STARTS, len(dataset.catalog)))
+                except InputError as error:
+                    raise self.file.error("image_size", error) from None
         return [self._describe(trial) for trial in self.trials]
+
+    def data_summary(self) -> Iterator[str]:
+        """What was read from each dataset, in brief."""
+        for data in {data.name: data for data in self.inputs.datasets.values()}.values():
+            if data.catalog:
+                yield from [*summary_lines(data.name, describe(data.catalog)), ""]
 
     def _describe(self, trial: Trial) -> dict[str, Any]:
         settings = trial.settings
@@ -104,10 +117,12 @@ class Sweep:
     def records(self) -> Iterator[dict[str, Any]]:
         """Each attacked record of each row, by the name that the dataset gives its image."""
 
+        datasets: dict[str, Dataset] = {}
+
         @cache
-        def identify(split_name: str) -> tuple[np.ndarray, np.ndarray]:
+        def identify(split_name: str) -> tuple[list[str], np.ndarray, np.ndarray]:
             split = Split.from_bytes(self.store.require(split_name))
-            return digest(split.images), split.member
+            return *datasets[split_name].identify(split.images, split.digests), split.member
 
         for trial, sigma in self.each_row():
             if not (stored := self.state.stored(trial, sigma)):
@@ -115,8 +130,8 @@ class Sweep:
             if not (dataset := self.inputs.data(trial.settings).dataset):
                 problem = f"{trial.settings.dataset} is not here to name its records; ask where it is"
                 raise self.file.error("dataset", problem)
-            digests, member = identify(stored.names.split)
-            labels, order = dataset.identify(digests)
+            datasets[stored.names.split] = dataset
+            labels, order, member = identify(stored.names.split)
             scores = safetensors.numpy.load(self.store.require(names.scores(stored.names.row)))
             params = self.state.row(trial, sigma).params
             yield from (params | line for line in record_lines(labels, member, scores, order))

@@ -28,7 +28,7 @@ class Trainer:
     """Trains models on any subsets of one set of records, which pass through the frozen trunk once."""
 
     network: Network
-    #: uint8 [N, H, W, 3].
+    #: uint8 or uint16 [N, H, W, 3].
     images: np.ndarray
     labels: Tensor
     #: Each record's group, such as its patient; None if every record stands alone.
