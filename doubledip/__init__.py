@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from doubledip.api.reading import results as results
     from doubledip.api.reading import status as status
     from doubledip.api.reading import ui as ui
+    from doubledip.api.reading import verdict as verdict
     from doubledip.api.running import follow as follow
     from doubledip.api.running import resume as resume
     from doubledip.api.running import run as run
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 #: The public names, by module. Each is imported on first use, which keeps `doubledip --help` quick.
 _PUBLIC = {
     "api.running": ("run", "resume", "submit", "follow"),
-    "api.reading": ("plan", "status", "results", "report", "model_uris", "records", "ui"),
+    "api.reading": ("plan", "status", "results", "verdict", "report", "model_uris", "records", "ui"),
     "api.auditing": ("audit",),
     "api.datasets": ("describe_data",),
     "api.serving": ("load_model", "predict", "export"),

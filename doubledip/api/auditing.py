@@ -21,23 +21,25 @@ def audit(
     attacks: Sequence[Any] | str | None = None,
     out: PathLike | None = None,
     weights: PathLike | None = None,
+    max_asr: float | None = None,
+    access: str | None = None,
     trust_code: bool = False,
     overrides: Overrides = (),
     **places: Unpack[Places],
 ) -> Audit:
-    """Attack a model that exists already, and return its `results` and each record's scores in `records`.
+    """Attack a model that exists already, and return its `verdict`, its `results` and each record's scores.
 
     `model` is a torch module, a function of images, `FILE.py:FUNCTION`, a backbone whose trained `weights`
     are in a file, a model's URI or an exported folder. `members` and `nonmembers` are each a dataset's path
-    or a tuple `(images, labels)`. `out` is a folder for the tables and the report. `trust_code` is
-    as in `load_model`.
+    or a tuple `(images, labels)`. `out` is a folder for the tables and the report. `max_asr` and
+    `access` are as in `verdict`, and `trust_code` as in `load_model`.
     """
     folder, file = (Path(path) if path else None for path in (out, weights))
     return run_audit(
         model,
         members,
         nonmembers,
-        audit_settings(attacks, overrides),
+        audit_settings(attacks, overrides, max_asr=max_asr, access=access),
         weights=file,
         out=folder,
         trust_code=trust_code,

@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from doubledip.api.places import Places, open_workspace
 from doubledip.errors import InputError, suggest
+from doubledip.pipeline.findings import RISK
 from doubledip.pipeline.rows import Row
 from doubledip.reporting.screens import plan_screen, status_screen
 from doubledip.reporting.tables import csv_text, flat, render
-from doubledip.spec.document import Overrides
+from doubledip.reporting.verdict import DEFAULT_MAX_ASR, Verdict, check_bound, judge
+from doubledip.spec.document import Overrides, parse_overrides
 from doubledip.spec.settings import listed
 from doubledip.storage.workspace import PathLike
 from doubledip.sweep.locate import SweepLike
@@ -31,14 +33,23 @@ Sweeps = SweepLike | Sequence[SweepLike]
 
 
 def plan(
-    sweep: SweepLike, *, format: str | None = None, overrides: Overrides = (), **places: Unpack[Places]
+    sweep: SweepLike,
+    *,
+    max_asr: float = DEFAULT_MAX_ASR,
+    format: str | None = None,
+    overrides: Overrides = (),
+    **places: Unpack[Places],
 ) -> Any:
     """Check a sweep, and list each trial with its split, its status and the cost that is left.
 
-    It downloads nothing. Returns a DataFrame, or text for the `format` "table", "csv" or "json".
+    It downloads nothing. Returns a DataFrame, or text for the `format` "table", "csv" or "json". The table
+    says so if the trials have too few records for attacks to decide the bound `max_asr`.
     """
+    check_bound(max_asr)
     opened = Sweep(sweep, open_workspace(places), overrides)
-    return _output(opened.plan(), format, lambda trials: [*opened.data_summary(), *plan_screen(trials)])
+    return _output(
+        opened.plan(), format, lambda trials: [*opened.data_summary(), *plan_screen(trials, max_asr)]
+    )
 
 
 def status(
@@ -92,36 +103,52 @@ def records(
     return _output(list(Sweep(sweep, open_workspace(places), overrides).records()), format)
 
 
+def verdict(
+    sweep: Sweeps,
+    *,
+    max_asr: float = DEFAULT_MAX_ASR,
+    access: str | None = None,
+    overrides: Overrides = (),
+    **places: Unpack[Places],
+) -> dict[str, Any]:
+    """Whether a model of the sweep is shown to keep ASR within `max_asr`, and which.
+
+    `access` is what the attacker gets, "weights" or "labels"; the default is the sweep's. The result has
+    `verdict` ("pass", "fail" or "undecided"), `basis` ("proven" or "measured"), `access`, `max_asr`, the URI
+    of the `model` if it passed, and the reasons for each of the `datasets`.
+    """
+    return _judge(sweep, max_asr, access, overrides, places)[1].summary()
+
+
 def report(
     sweep: Sweeps,
     *,
     out: PathLike = "report.html",
-    max_asr: float = 55,
+    max_asr: float = DEFAULT_MAX_ASR,
+    access: str | None = None,
     figures: PathLike | None = None,
     figure_format: str = "svg",
     overrides: Overrides = (),
     **places: Unpack[Places],
 ) -> Path:
-    """Write one self-contained HTML report on a sweep or a list of them, and return its path.
+    """Write the `verdict` on a sweep or a list of them as one self-contained HTML file, and return its path.
 
-    It recommends the most accurate setting whose ASR stays under `max_asr`. `figures` is a folder in which to
-    save the plots too, as "svg" or "pdf". A single sweep's report is also attached to its MLflow experiment.
+    `figures` is a folder in which to save the plots too, as "svg" or "pdf". A single sweep's report is also
+    attached to its MLflow experiment.
     """
     from doubledip.reporting.report import render_report, write_report
-    from doubledip.reporting.verdict import verdict
 
-    sweeps = _open_all(sweep, overrides, places)
-    rows, option = _joined(sweeps, linked_rows), workspace_option(sweeps[0].workspace)
+    sweeps, judged = _judge(sweep, max_asr, access, overrides, places)
+    option = workspace_option(sweeps[0].workspace)
     page = render_report(
         ", ".join(each.name for each in sweeps),
-        rows,
-        max_asr=max_asr,
+        judged,
         load_command=lambda row: f"doubledip predict {row.model_uri} IMAGE{option}" if row.model_uri else "",
         figures=Path(figures) if figures else None,
         figure_format=figure_format,
     )
     write_report(Path(out), page)
-    uri = next((row.model_uri for row in (verdict(rows, max_asr).row, *rows) if row and row.model_uri), None)
+    uri = next((row.model_uri for row in (judged.row, *judged.rows) if row and row.model_uri), None)
     if uri and len(sweeps) == 1:
         from doubledip.tracking.experiment import Experiment
 
@@ -138,6 +165,17 @@ def ui(*, port: int = 5000, **places: Unpack[Places]) -> None:
 
 def results_frame(rows: Sequence[Row], attacks: Sequence[str]) -> DataFrame:
     return _output(flat(rows, attacks), None)
+
+
+def _judge(
+    sweep: Sweeps, max_asr: float, access: str | None, overrides: Overrides, places: Places
+) -> tuple[list[Sweep], Verdict]:
+    choices = [_open_all(sweep, overrides, places)]
+    if access in RISK:
+        # The sweep may have been run as written, or with this access and so with other default attacks.
+        choices.append(_open_all(sweep, parse_overrides(overrides) | {"access": access}, places))
+    sweeps = max(choices, key=lambda opened: sum(len(each.state.finished) for each in opened))
+    return sweeps, judge(_joined(sweeps, linked_rows), max_asr, access)
 
 
 def _open_all(sweeps: Sweeps, overrides: Overrides, places: Places) -> list[Sweep]:

@@ -79,6 +79,15 @@ class Attack(Method):
         return self.access in ("labels", "gradients")
 
     @property
+    def full_strength(self) -> bool:
+        """Whether it has its default settings. It may have any `records`, and more queries or steps."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        changed = {name: value for name, value in self if name != "records" and value != defaults.get(name)}
+        return all(
+            name in ("queries", "steps") and value > defaults.get(name, 0) for name, value in changed.items()
+        )
+
+    @property
     def wants_surrogate(self) -> bool:
         """Whether it uses `chunk.surrogate`, an imitation of the model on its public backbone."""
         return False

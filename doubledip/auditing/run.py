@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 
 from doubledip.attacks.base import ModelTraits
+from doubledip.attacks.noise import Noise
 from doubledip.auditing import checks
 from doubledip.auditing.model import AuditedModel, load_audited_model
 from doubledip.auditing.outputs import Outputs, read_outputs
@@ -31,6 +32,7 @@ from doubledip.pipeline.rows import Row, record_lines
 from doubledip.pipeline.split import STARTS, Split
 from doubledip.pipeline.train import build_network
 from doubledip.reporting.tables import csv_text, flat, render
+from doubledip.reporting.verdict import Verdict, judge
 from doubledip.spec import code
 from doubledip.storage import names
 from doubledip.storage.workspace import Workspace
@@ -46,6 +48,8 @@ class Audit:
     #: One line per sigma, and one per record: what results.csv and records.csv hold.
     results: pd.DataFrame
     records: pd.DataFrame
+    #: As `doubledip.verdict` gives it for a sweep.
+    verdict: dict[str, Any]
 
     def __str__(self) -> str:
         return render(self.rows, "table")
@@ -80,7 +84,7 @@ def run_audit(
             # Reference models are trained on halves of everything.
             limit=None
             if settings.recipe
-            else max(settings.records, *(attack.records or 0 for attack in settings.attacks)),
+            else max([settings.records, *(attack.records or 0 for attack in settings.attacks)]),
             cache=Path(scratch, "cache"),
         )
         cores = int(settings.resources.cpu or 0) or torch.get_num_threads()
@@ -88,7 +92,8 @@ def run_audit(
         context = Context(device, batch=settings.resources.batch or BATCH, threads=cores, workers=workers)
         sample = to_tensor(sets.images[sets.blind_order[:BATCH]], device)
         outputs = read_outputs(audited, sample, sets.classes)
-        settings = _fit_settings(settings, audited, outputs)
+        traits = ModelTraits(outputs.access, references=bool(settings.recipe), public_trunk=False)
+        settings = _fit_settings(settings, audited, traits)
         if settings.checks:
             checks.check_steady(outputs.model, sample)
         split = _split(sets, outputs, settings, context)
@@ -103,7 +108,7 @@ def run_audit(
             settings.needs_references or any(attack.wants_surrogate for attack in settings.attacks)
         ):
             attacked = _with_recipe(attacked, context, settings.recipe, settings, len(classes))
-        evaluator, rows, records = Evaluator(context, settings, attacked, classes), [], []
+        evaluator, rows, records = Evaluator(context, settings, attacked, classes, traits), [], []
         for sigma in settings.smoothing.sigma:
             print(
                 f"Attacking at sigma {sigma}: {', '.join(a.label for a in settings.attacks_at(sigma))}",
@@ -111,30 +116,37 @@ def run_audit(
             )
             found = evaluator.evaluate(sigma)
             rows.append(
-                Row({"model": audited.name, "sigma": sigma}, "finished", found.metrics, found.details)
+                Row(
+                    {"model": audited.name, "sigma": sigma},
+                    "finished",
+                    found.metrics,
+                    found.details,
+                    model_uri=audited.name,
+                    access=settings.access,
+                )
             )
             column = {"sigma": sigma} if len(settings.smoothing.sigma) > 1 else {}
             records += [
                 column | line for line in record_lines(sets.names, sets.member, found.scores, sets.positions)
             ]
+    verdict = judge(rows, settings.max_asr)
     if out:
-        _write(out, audited.name, rows, records, settings.max_asr)
-    return Audit(rows, pd.DataFrame(flat(rows)), pd.DataFrame(records))
+        _write(out, audited.name, verdict, records)
+    return Audit(
+        rows, pd.DataFrame(flat(rows)), pd.DataFrame(records), verdict.summary() | {"model": audited.name}
+    )
 
 
-def _fit_settings(settings: AuditSettings, audited: AuditedModel, outputs: Outputs) -> AuditSettings:
+def _fit_settings(settings: AuditSettings, audited: AuditedModel, traits: ModelTraits) -> AuditSettings:
     """Keep the default attacks that the access allows, refuse named ones that it does not."""
-
-    traits = ModelTraits(outputs.access, references=bool(settings.recipe), public_trunk=False)
     for attack in settings.attacks:
-        if "attacks" in settings.model_fields_set and attack.obstacle(traits):
+        if attack.obstacle(traits):
             raise InputError(f"--attacks: {attack.name} {attack.obstacle(traits)}")
         attack.check()
-    attacks = [
-        a.model_copy(update={"records": a.records or settings.records})
-        for a in settings.attacks
-        if not a.obstacle(traits)
-    ]
+    chosen = settings.for_model(traits).attacks
+    if not settings.attacks and traits.access in ("labels", "scores"):
+        chosen += (Noise(),)  # It stands in for the attacks that need gradients or weights.
+    attacks = [a.model_copy(update={"records": a.records or settings.records}) for a in chosen]
     smoothing = settings.smoothing
     if audited.card:
         own = {"sigma": (audited.card.sigma,), "samples": audited.card.samples}
@@ -189,13 +201,11 @@ def _with_recipe(
     return replace(attacked, references=references, backbone=network.public_features)
 
 
-def _write(out: Path, name: str, rows: list[Row], records: list[dict[str, Any]], max_asr: float) -> None:
+def _write(out: Path, name: str, verdict: Verdict, records: list[dict[str, Any]]) -> None:
     from doubledip.reporting.report import render_report
 
-    (out / "results.csv").write_text(csv_text(flat(rows)), encoding="utf-8")
+    (out / "results.csv").write_text(csv_text(flat(verdict.rows)), encoding="utf-8")
     # It says who is a member.
     (out / "records.csv").touch(mode=0o600)
     (out / "records.csv").write_text(csv_text(records), encoding="utf-8")
-    (out / "report.html").write_text(
-        render_report(name, rows, max_asr=max_asr, load_command=None), encoding="utf-8"
-    )
+    (out / "report.html").write_text(render_report(name, verdict, load_command=None), encoding="utf-8")

@@ -7,12 +7,10 @@ from pydantic import ConfigDict, Field, field_validator
 
 from doubledip.data import DataSettings
 from doubledip.pipeline.settings import (
-    DEFAULT_ATTACKS,
-    Attacks,
     EvaluationSettings,
     ModelSettings,
-    parse_attacks,
 )
+from doubledip.reporting.verdict import DEFAULT_MAX_ASR
 from doubledip.spec.document import Overrides, flatten, nest, parse_overrides, setting_paths, validate
 
 
@@ -26,14 +24,12 @@ class ReferenceRecipe(ModelSettings):
 class AuditSettings(EvaluationSettings, DataSettings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    #: `noise` stands in for `bim` when the model gives no gradients.
-    attacks: Attacks = parse_attacks((*DEFAULT_ATTACKS, "noise"))
     recipe: ReferenceRecipe | None = None
     #: The class of each of the model's outputs, in order.
     classes: tuple[str, ...] | None = None
     #: False audits a model that is really near chance, or random, or confuses whole classes.
     checks: bool = True
-    max_asr: float = Field(55, gt=50, le=100)
+    max_asr: float = Field(DEFAULT_MAX_ASR, gt=50, le=100)
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -41,7 +37,10 @@ class AuditSettings(EvaluationSettings, DataSettings):
         return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
 
-def audit_settings(attacks: Sequence[Any] | str | None, overrides: Overrides) -> AuditSettings:
+def audit_settings(
+    attacks: Sequence[Any] | str | None, overrides: Overrides, **options: Any
+) -> AuditSettings:
     chosen = parse_overrides([f"attacks={attacks}"] if isinstance(attacks, str) else {"attacks": attacks})
-    typed = (chosen if attacks is not None else {}) | parse_overrides(overrides)
+    given = {name: value for name, value in options.items() if value is not None}
+    typed = (chosen if attacks is not None else {}) | given | parse_overrides(overrides)
     return validate(AuditSettings, nest(flatten(typed, setting_paths(AuditSettings), "--set ")), "audit")

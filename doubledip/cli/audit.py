@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 import doubledip
-from doubledip.cli.options import Home, Set, Tracking, TrustCode, app, overrides
+from doubledip.cli.options import (
+    Access,
+    Check,
+    Home,
+    MaxAsr,
+    Set,
+    Tracking,
+    TrustCode,
+    VerdictFormat,
+    announce,
+    app,
+    overrides,
+)
 
 Images = Annotated[str, typer.Option(metavar="DATA", help="A folder of classes, a manifest or an .npz.")]
 
@@ -24,6 +36,10 @@ def audit(
     ] = None,
     out: Annotated[Path, typer.Option(help="For results.csv, records.csv and report.html.")] = Path("audit"),
     weights: Annotated[Path | None, typer.Option(help="The trained weights of a backbone.")] = None,
+    max_asr: MaxAsr = 55,
+    access: Access = None,
+    check: Check = False,
+    format: VerdictFormat = "text",
     trust_code: TrustCode = False,
     settings: Set = None,
     home: Home = None,
@@ -37,10 +53,14 @@ def audit(
         attacks=attacks,
         out=out,
         weights=weights,
+        max_asr=max_asr,
+        access=access,
         trust_code=trust_code,
         overrides=overrides(settings),
         home=home,
         tracking_uri=tracking_uri,
     )
-    print(found, end="")
+    if format == "text":
+        print(found, end="")
     print(f"Report: {out / 'report.html'}", file=sys.stderr)
+    announce(found.verdict, format, check=check)

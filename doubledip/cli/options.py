@@ -1,8 +1,9 @@
 """The application, and the options that several commands share."""
 
 import json
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,6 +18,16 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+REASONS = {
+    "proven": "proven",
+    "measured": "measured, not proven",
+    "leaks": "an attack exceeds the bound",
+    "useless": "the model has not clearly learnt the task",
+    "incomplete": "some required attacks have not run",
+    "warned": "a warning stands against the figures",
+    "imprecise": "too few records to tell",
+}
+
 _SWEEP = "A YAML file, or a name such as quickstart or paper/table3."
 Sweep = Annotated[str, typer.Argument(metavar="SWEEP", help=_SWEEP)]
 Sweeps = Annotated[list[str], typer.Argument(metavar="SWEEP...", help=f"{_SWEEP} Several are joined.")]
@@ -30,6 +41,28 @@ Store = Annotated[str | None, typer.Option(help="A store on NFS or s3://. [env: 
 Tracking = Annotated[str | None, typer.Option(help="An MLflow server. [env: MLFLOW_TRACKING_URI]")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster. [env: RAY_ADDRESS]")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python file that the model carries.")]
+MaxAsr = Annotated[float, typer.Option(help="The bound that a model's ASR must stay within.")]
+Access = Annotated[
+    Literal["weights", "labels"] | None, typer.Option(help="What the attacker gets. [default: weights]")
+]
+Check = Annotated[bool, typer.Option("--check", help="Exit with status 3 unless the verdict is a pass.")]
+VerdictFormat = Annotated[
+    Literal["text", "json"], typer.Option(help="json prints the verdict as one object.")
+]
+
+
+def announce(verdict: dict[str, Any], format: str, *, check: bool) -> None:
+    """Print a verdict, and end with status 3 if a pass was demanded and it is none."""
+    if format == "json":
+        print(json.dumps(verdict, indent=1))
+    reasons = ", ".join(dict.fromkeys(REASONS[each["reason"]] for each in verdict["datasets"]))
+    print(
+        f"Verdict at ASR {verdict['max_asr']:g}, for an attacker with the {verdict['access']}: "
+        f"{verdict['verdict']} ({reasons or 'no row has finished'})",
+        file=sys.stderr,
+    )
+    if check and verdict["verdict"] != "pass":
+        raise typer.Exit(3)
 
 
 def overrides(settings: list[str] | None, data: list[str] | None = None) -> list[str]:

@@ -9,7 +9,23 @@ from typing import Annotated, Any, Literal
 import typer
 
 import doubledip
-from doubledip.cli.options import Address, Data, Home, Set, Store, Sweep, Sweeps, Tracking, app, overrides
+from doubledip.cli.options import (
+    Access,
+    Address,
+    Check,
+    Data,
+    Home,
+    MaxAsr,
+    Set,
+    Store,
+    Sweep,
+    Sweeps,
+    Tracking,
+    VerdictFormat,
+    announce,
+    app,
+    overrides,
+)
 
 Listing = Annotated[Literal["table", "json"], typer.Option()]
 Command = Callable[..., None]
@@ -76,9 +92,9 @@ def submit(
 
 
 @sweep_command
-def plan(sweep: Sweep, format: Listing = "table", **shared: Any) -> None:
+def plan(sweep: Sweep, max_asr: MaxAsr = 55, format: Listing = "table", **shared: Any) -> None:
     """Check a sweep; list its trials and their cost. Downloads nothing."""
-    sys.stdout.write(doubledip.plan(sweep, format=format, **shared))
+    sys.stdout.write(doubledip.plan(sweep, max_asr=max_asr, format=format, **shared))
 
 
 @sweep_command
@@ -101,17 +117,20 @@ def results(
 def report(
     sweeps: Sweeps,
     out: Path = Path("report.html"),
-    max_asr: Annotated[float, typer.Option(help="The bound that the recommended setting stays under.")] = 55,
+    max_asr: MaxAsr = 55,
+    access: Access = None,
+    check: Check = False,
+    format: VerdictFormat = "text",
     figures: Annotated[Path | None, typer.Option(help="Also save the plots in this folder.")] = None,
     figure_format: Literal["svg", "pdf"] = "svg",
     **shared: Any,
 ) -> None:
-    """Write a self-contained HTML report."""
-    print(
-        doubledip.report(
-            sweeps, out=out, max_asr=max_asr, figures=figures, figure_format=figure_format, **shared
-        )
-    )
+    """Give the verdict, and write a self-contained HTML report."""
+    shared |= {"max_asr": max_asr, "access": access}
+    doubledip.report(sweeps, out=out, figures=figures, figure_format=figure_format, **shared)
+    if format == "text":
+        print(out)
+    announce(doubledip.verdict(sweeps, **shared) | {"report": str(out)}, format, check=check)
 
 
 @sweep_command

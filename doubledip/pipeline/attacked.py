@@ -1,7 +1,7 @@
 """A model under attack, with all that its attacker may know."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -14,7 +14,7 @@ from doubledip.models.smoothing import Model
 from doubledip.pipeline import cost
 from doubledip.pipeline.context import Context
 from doubledip.pipeline.model_spec import ModelSpec
-from doubledip.pipeline.release import as_served
+from doubledip.pipeline.release import as_served, logits_of
 from doubledip.pipeline.split import Split
 from doubledip.pipeline.train import subsets, train
 from doubledip.spec.keys import key
@@ -62,6 +62,13 @@ class AttackedModel:
             forward_seconds=cost.forward_seconds(spec),
             trained_share=cost.trained_share(spec),
             backbone=cache(network.public_features),
+        )
+
+    def without_answer(self) -> "AttackedModel":
+        """The model and its references as their logits, whatever their defense would tell of those."""
+        references = self.references and replace(self.references, model=logits_of(self.references.model))
+        return replace(
+            self, model=logits_of(self.model), digest=f"{self.digest} logits", references=references
         )
 
     def inside(self, attack: Attack, records: np.ndarray) -> np.ndarray | None:

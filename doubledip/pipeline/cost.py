@@ -67,7 +67,9 @@ def row_seconds(trial: Trial, sigma: Sigma) -> float:
 
 
 def seconds(specs: Iterable[ModelSpec], rows: Iterable[tuple[Trial, Sigma]]) -> float:
-    return sum(map(training_seconds, specs)) + sum(row_seconds(trial, sigma) for trial, sigma in rows)
+    # A smoothed row's model is attacked without its smoothing too, once for all the trial's sigmas.
+    each = {(id(trial), level): (trial, level) for trial, sigma in rows for level in (sigma, 0.0)}
+    return sum(map(training_seconds, specs)) + sum(row_seconds(*row) for row in each.values())
 
 
 def wall_seconds(trials: Sequence[float]) -> tuple[float, int]:

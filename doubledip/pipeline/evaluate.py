@@ -1,17 +1,26 @@
 """Evaluate: smooth a model at one sigma (the paper's Stage 2), attack it, and score the attacks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from doubledip.attacks.base import Attack
+from doubledip.attacks.base import Attack, ModelTraits
 from doubledip.attacks.run import score
 from doubledip.pipeline.attack import run_attack
 from doubledip.pipeline.attacked import AttackedModel
 from doubledip.pipeline.context import Context
-from doubledip.pipeline.settings import EvaluationSettings, Sigma, takes_shadow_threshold
+from doubledip.pipeline.findings import RISK, Finding, add_findings, counting
+from doubledip.pipeline.settings import (
+    DEFAULT_REFERENCES,
+    EvaluationSettings,
+    Sigma,
+    required_attacks,
+    takes_shadow_threshold,
+)
 from doubledip.scoring import Evidence, record_scores, summarize
+from doubledip.spec.keys import key
 
 
 @dataclass(frozen=True)
@@ -28,17 +37,36 @@ class Evaluator:
     settings: EvaluationSettings
     attacked: AttackedModel
     classes: Sequence[str]
+    traits: ModelTraits
     shadow: AttackedModel | None = None
+    #: The model's own logits, if its defense changes how it answers.
+    bare: AttackedModel | None = None
 
     def evaluate(self, sigma: Sigma) -> Evaluation:
-        everyone = np.ones(len(self.attacked.split.labels), bool)
-        if sigma != "auto":
-            return self._attack(self.settings.attacks_at(sigma), sigma, everyone)
-        held = self.attacked.split.hold_out()
-        chosen = self._choose_sigma(held)
-        findings = self._attack(self.settings.attacks_at(chosen), chosen, ~held)
-        findings.metrics["sigma_chosen"] = chosen
-        return findings
+        if sigma == "auto":
+            held = self.attacked.split.hold_out()
+            sigma = self._choose_sigma(held)
+            found = self._attack(self.settings.attacks_at(sigma), sigma, ~held)
+            found.metrics["sigma_chosen"] = sigma
+        else:
+            found = self._attack(self.settings.attacks_at(sigma), sigma) if sigma else self._unsmoothed
+        if not (sigma or self.bare):
+            return found
+        # Whoever holds the weights can leave out the smoothing, and whatever else is done to the answers.
+        exposed = self._bare if self.bare else self._unsmoothed
+        raised = add_findings(vars(found), counting(exposed.details, "weights"))
+        raised["details"]["warnings"] = [*found.details["warnings"], *exposed.details["warnings"]]
+        return Evaluation(**raised)
+
+    @cached_property
+    def _unsmoothed(self) -> Evaluation:
+        return self._attack(self.settings.attacks_at(0), 0.0)
+
+    @cached_property
+    def _bare(self) -> Evaluation:
+        assert self.bare
+        evaluator = replace(self, attacked=self.bare, shadow=None, bare=None)
+        return evaluator._attack(self.settings.attacks_at(0), 0.0, answers="logits")
 
     def _choose_sigma(self, held: np.ndarray) -> float:
         """The lowest ASR among the candidates that keep the accuracy; of equals, the least noise."""
@@ -53,8 +81,12 @@ class Evaluator:
 
         return min(allowed, key=asr) if len(allowed) > 1 else 0.0
 
-    def _attack(self, attacks: Sequence[Attack], sigma: float, among: np.ndarray) -> Evaluation:
+    def _attack(
+        self, attacks: Sequence[Attack], sigma: float, among: np.ndarray | None = None, answers: str = ""
+    ) -> Evaluation:
+        """Attack the records in the mask `among`, or all of them."""
         split, evidence, scores, metrics = self.attacked.split, {}, {}, {}
+        among = np.ones(len(split.labels), bool) if among is None else among
         for attack in attacks:
             column = attack.column
             records = split.sample(among, self.settings.records_for(attack))
@@ -78,7 +110,36 @@ class Evaluator:
             scores[column] = np.full(len(split.labels), np.nan)
             scores[column][records] = record_scores(evidence[column])
         summary = summarize(evidence, self.classes)
-        return Evaluation(summary.metrics | metrics, summary.details, scores)
+        answers = answers or (
+            f"sigma {sigma:g}, {self.settings.smoothing.samples} samples" if sigma else "plain"
+        )
+        details = summary.details | {
+            "answers": answers,
+            "findings": [
+                asdict(self._finding(attack, summary.metrics, answers))
+                for attack in attacks
+                if f"asr_{attack.column}" in summary.metrics
+            ],
+            "required": {access: required_attacks(access, self.traits) for access in RISK},
+        }
+        return Evaluation(summary.metrics | metrics, details, scores)
+
+    def _finding(self, attack: Attack, metrics: dict[str, float], answers: str) -> Finding:
+        name, references = attack.column, self.settings.references if attack.needs_references else None
+        # A shadow model's threshold may be a poor one for the target, and then hides a leak.
+        shadow = self.shadow is not None and takes_shadow_threshold(attack)
+        enough = references is None or references >= DEFAULT_REFERENCES
+        return Finding(
+            attack=name,
+            setup=key(attack.model_copy(update={"records": None}).identity, references, shadow),
+            answers=answers,
+            label_only=attack.label_only,
+            full_strength=attack.full_strength and enough and not shadow,
+            records=int(metrics[f"records_{name}"]),
+            asr=metrics[f"asr_{name}"],
+            low=metrics[f"asr_{name}_low"],
+            high=metrics[f"asr_{name}_high"],
+        )
 
     def _shadow_scores(self, attack: Attack, sigma: float) -> tuple[np.ndarray, np.ndarray] | None:
         if self.shadow is None or not takes_shadow_threshold(attack):

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import get_args
 
+from doubledip.attacks.base import Access, ModelTraits
 from doubledip.defenses.base import Defense
 from doubledip.models.catalog import HEAD_LAYERS, Architecture, Facts
 from doubledip.pipeline.settings import ModelSettings
@@ -55,6 +57,10 @@ class ModelSpec:
     @property
     def head_only(self) -> bool:
         return self.architecture.frozen == self.facts.layers - HEAD_LAYERS
+
+    @property
+    def traits(self) -> ModelTraits:
+        return ModelTraits(get_args(Access)[-1], references=True, public_trunk=self.head_only)
 
     @property
     def backbone_file(self) -> str | None:

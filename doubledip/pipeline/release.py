@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from doubledip.data import Catalog
 from doubledip.defenses.base import Defense
+from doubledip.lazy import Tensor
 from doubledip.models.file_format import Card, ModelFile
 from doubledip.models.smoothing import Model
 from doubledip.pipeline.model_spec import ModelSpec
@@ -58,7 +59,20 @@ def release(
     return Release(card, files)
 
 
-def as_served(network: Network, files: Sequence[ModelFile], defense: Defense) -> Model:
-    """The models in `files` as they answer queries, before any smoothing."""
-    classifier = network.classifier([model.state for file in files for model in file.models])
-    return lambda images: defense.answer(classifier(images))
+@dataclass(frozen=True)
+class Served:
+    """Trained models as they answer queries, before any smoothing."""
+
+    logits: Model
+    defense: Defense
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self.defense.answer(self.logits(images))
+
+
+def as_served(network: Network, files: Sequence[ModelFile], defense: Defense) -> Served:
+    return Served(network.classifier([model.state for file in files for model in file.models]), defense)
+
+
+def logits_of(model: Model) -> Model:
+    return model.logits if isinstance(model, Served) else model

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from doubledip.pipeline.findings import AttackerAccess
+
 Param = str | int | float
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -23,6 +25,22 @@ class Row:
     frozen_count: int | None = None
     error: str | None = None
     model_uri: str | None = None
+    #: What the attacker is assumed to get, which decides whether `asr_any` or `asr` is the risk.
+    access: AttackerAccess = "weights"
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to think that its figures understate the risk."""
+        metrics, found = self.metrics, list(self.details.get("warnings", ()))
+        least = max(metrics.get("epsilon_lower", 0), metrics.get("epsilon_lower_canaries", 0))
+        if least > metrics.get("epsilon", least):
+            found.append(
+                f"epsilon is at least {least:.2f} by the attacks, but dp claims {metrics['epsilon']:.2f}"
+            )
+        for name in attacks_of([self]):
+            if metrics.get(f"unflipped_{name}", 0) > metrics.get(f"records_{name}", float("inf")) / 4:
+                found.append(f"{name} could not flip over a quarter of its records; give it a larger budget")
+        return found
 
 
 def attacks_of(rows: Iterable[Row], expected: Iterable[str] = ()) -> list[str]:
@@ -31,9 +49,14 @@ def attacks_of(rows: Iterable[Row], expected: Iterable[str] = ()) -> list[str]:
     ran = [
         name.removeprefix("asr_")
         for name in metrics
-        if name.startswith("asr_") and not name.endswith(("_low", "_high", "_any", "_canaries"))
+        if name.startswith("asr_") and not name.endswith(("_low", "_high", "_any", "_canaries", "_proven"))
     ]
     return list(dict.fromkeys(["gap", *expected, *ran]))
+
+
+def access_of(rows: Sequence[Row]) -> AttackerAccess:
+    """What the attacker gets; where the rows differ, the more dangerous access."""
+    return "labels" if rows and all(row.access == "labels" for row in rows) else "weights"
 
 
 def varying(rows: Sequence[Row]) -> list[str]:

@@ -39,7 +39,11 @@ def run_trial(context: Context, trial: Trial) -> None:
     if spec := trial.shadow:
         others = Split.from_bytes(store.require(spec.split))
         shadow = AttackedModel.of(spec, network, train(context, spec, network, others), others)
-    evaluator, (model,) = Evaluator(context, trial.settings, target, trial.classes, shadow), file.models
+    defense, (model,) = trial.target.defense, file.models
+    bare = target.without_answer() if defense.changes_answers else None
+    evaluator = Evaluator(context, trial.settings, target, trial.classes, trial.target.traits, shadow, bare)
+    # A verdict may rest on a proof, so only doubledip's own defenses can claim one.
+    claims = {name: value for name, value in model.metrics.items() if not (defense.file and "proven" in name)}
     placement = {
         "host": socket.gethostname(),
         "device": context.device.type,
@@ -53,7 +57,10 @@ def run_trial(context: Context, trial: Trial) -> None:
                 _test_metrics(context, trial, target, found.metrics.get("sigma_chosen", sigma))
             )
             store.write(names.scores(name), safetensors.numpy.save(found.scores))
-            row = {"metrics": found.metrics | model.metrics, "details": found.details, "curve": model.curve}
+            store.write_json(
+                f"{names.findings(file.digest)}/{names.hash_of(name)}", found.details["findings"]
+            )
+            row = {"metrics": claims | found.metrics, "details": found.details, "curve": model.curve}
             store.write_json(name, row | {"model": file.digest, "placement": placement})
 
 

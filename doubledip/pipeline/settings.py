@@ -1,21 +1,32 @@
 """The settings of one trial: how its model is made, and how it is evaluated."""
 
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator
 
-from doubledip.attacks.base import Attack
+from doubledip.attacks.base import Attack, ModelTraits
 from doubledip.attacks.registry import ATTACKS
 from doubledip.defenses.base import Defense
 from doubledip.defenses.registry import DEFENSES
 from doubledip.errors import suggest
+from doubledip.pipeline.findings import AttackerAccess
 from doubledip.spec.methods import Pin, parse_method
 from doubledip.spec.recipe import Recipe
 from doubledip.spec.settings import Settings, listed
 
 Sigma = float | Literal["auto"]
-DEFAULT_ATTACKS = ("gap", "bim", "oslo", "entropy", "lira")
+#: The strongest attacks for each access. They run by default, and a model cannot pass without them all.
+REQUIRED_ATTACKS: dict[AttackerAccess, tuple[str, ...]] = {
+    "weights": ("gap", "entropy", "lira", "span"),
+    "labels": ("gap", "bim", "distance", "steal"),
+}
+DEFAULT_REFERENCES = 8
+
+
+def required_attacks(access: AttackerAccess, model: ModelTraits) -> list[str]:
+    """An attacker with labels alone can copy a head only if the rest of the model is public."""
+    return [name for name in REQUIRED_ATTACKS[access] if name != "steal" or model.public_trunk]
 
 
 def _sigma(value: Any) -> Sigma:
@@ -85,9 +96,11 @@ class EvaluationSettings(Settings):
     """How a trained model is smoothed and attacked."""
 
     smoothing: Smoothing = Smoothing()
-    attacks: Attacks = parse_attacks(DEFAULT_ATTACKS)
+    access: AttackerAccess = "weights"
+    #: Empty until `for_model` has chosen the default ones.
+    attacks: Attacks = ()
     records: int = Field(500, ge=1)
-    references: int = Field(8, ge=4, le=256)
+    references: int = Field(DEFAULT_REFERENCES, ge=4, le=256)
     seed: int = Field(0, ge=0)
     resolution: int | None = Field(None, ge=1, le=2048)
     image_size: int | None = Field(None, ge=1, le=2048)
@@ -99,6 +112,14 @@ class EvaluationSettings(Settings):
         if count % 2:
             raise ValueError(f"reference models come in pairs; use {count + 1}")
         return count
+
+    def for_model(self, model: ModelTraits) -> Self:
+        """These settings with those of the named or default attacks that apply to such a model."""
+        attacks = self.attacks or [ATTACKS[n]() for n in required_attacks(self.access, model) if n in ATTACKS]
+        chosen = self.model_copy(update={"attacks": tuple(a for a in attacks if not a.obstacle(model))})
+        if not self.attacks:
+            chosen.model_fields_set.discard("attacks")  # That set goes on saying what the user typed.
+        return chosen
 
     @property
     def needs_references(self) -> bool:

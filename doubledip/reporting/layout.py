@@ -11,8 +11,9 @@ from doubledip.reporting.pooling import Setting, pool
 #: Sizes stand side by side up to this many columns of figures, and get a table each beyond it.
 WIDEST = 10
 LEGEND = (
-    "Percentages: the mean over seeds and its 95% interval. ASR is the highest among the label-only attacks, "
-    "and 50 is a coin toss. ACC is the accuracy on non-members. NTL: no transfer learning. "
+    "Percentages: the mean over seeds and its 95% interval. ASR is the highest among the label-only attacks "
+    "that ran, ASR(any) the highest of all, and 50 is a coin toss. "
+    "ACC is the accuracy on non-members. NTL: no transfer learning. "
     f'TL-N: N frozen layers. Figures marked "paper" are from {CITATION}.'
 )
 
@@ -49,6 +50,7 @@ def paper_tables(rows: Sequence[Row], attacks: Sequence[str] = ()) -> list[Table
     tables = []
     for part in grouped(rows, lambda row: (row.params.get("backbone"), row.params.get("threshold"))).values():
         columns = {f"asr_{name}": f"ASR({name})" for name in attacks_of(part, attacks)}
+        columns |= {"asr_any": "ASR(any)"} if any(row.access == "weights" for row in part) else {}
         columns |= {"asr": "ASR", "acc": "ACC"}
         by_size = grouped(part, lambda row: row.params.get("size"))
         blocks = [part] if len(by_size) * len(columns) <= WIDEST else by_size.values()

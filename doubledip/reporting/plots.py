@@ -15,7 +15,8 @@ from doubledip.reporting.pooling import Mean, Setting, pareto_front, sigma_label
 
 #: The most points that get error bars, bars in the stage plot, lines in a panel and backbones side by side.
 MOST_BARS, MOST_MODELS, MOST_LINES, MOST_BACKBONES = 24, 14, 8, 4
-ASR, ACC = "Label-only ASR (%)", "Accuracy (%)"
+ACC = "Accuracy (%)"
+ASR = {"weights": "ASR with the weights (%)", "labels": "Label-only ASR (%)"}
 MARKERS = {"NTL": "^", "NTL and Stage 2": "v", "Stage 1": "o", "Stages 1 and 2": "s"}
 
 
@@ -41,7 +42,7 @@ def plane(settings: Sequence[Setting], winner: Setting | None, max_asr: float) -
     if winner:
         ring = axes.plot(winner.acc.value, winner.asr.value, "o", ms=14, mfc="none", mec=GOOD, mew=1.8)
         handles.append((ring[0], "the answer"))
-    axes.set(xlabel=ACC, ylabel=ASR)
+    axes.set(xlabel=ACC, ylabel=ASR[settings[0].rows[0].access])
     legend(axes, handles)
     return figure
 
@@ -82,14 +83,14 @@ def stages(settings: Sequence[Setting]) -> Figure | None:
             COLOURS[0] if sigma == 0 else colormaps["summer"](0.65 * (index - 1) / max(len(order) - 2, 1))
         )
         for axes, metric in ((left, "asr"), (right, "acc")):
-            means = [getattr(each, metric) for _, each in by_sigma[sigma]]
+            means = [each.required(metric) for _, each in by_sigma[sigma]]
             values = [mean.value for mean in means]
             bars = axes.errorbar(values, places, xerr=_errors(means), fmt="o", ms=4, lw=1, color=colour)
         handles.append((bars, "Stage 1" if sigma == 0 else f"Stages 1 and 2, {sigma_label(sigma)}"))
     shown = _differences([model[0] for model in models], "sigma") or {"frozen", "defense"}
     left.set_yticks(range(len(models)), [shorten(model[0].label(shown)) for model in models])
     left.axvline(50, color=MUTED, ls=":", lw=1)
-    left.set(xlabel=ASR, ylim=(len(models) - 0.5, -0.5))
+    left.set(xlabel=ASR["labels"], ylim=(len(models) - 0.5, -0.5))
     right.set(xlabel=ACC)
     legend(right, handles)
     return figure
@@ -133,7 +134,7 @@ def _draw_depths(left: Axes, right: Axes, curves: Sequence[Sequence[Setting]]) -
         handles.append((bars, curve[0].label(shown)))
     ticks = {float(depth): str(depth) for depth in depths[:: len(depths) // 9 + 1]}
     ticks |= {scratch: "NTL"} if None in counts else {}
-    for axes, name in ((left, ASR), (right, ACC)):
+    for axes, name in ((left, ASR[curves[0][0].rows[0].access]), (right, ACC)):
         axes.set_xticks(list(ticks), list(ticks.values()))
         axes.set(xlabel="Frozen layers", ylabel=name)
     left.axhline(50, color=MUTED, ls=":", lw=1)

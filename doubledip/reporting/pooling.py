@@ -7,9 +7,11 @@ from functools import cached_property
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
+from doubledip.pipeline.findings import RISK, AttackerAccess, counting
 from doubledip.pipeline.rows import Param, Row, grouped
 
 TAIL = 0.025
+ACCESS_OF = {metric: access for access, metric in RISK.items()}
 #: Seeds redraw from one pool of images, so this share of a row's sampling variance is taken not to
 #: average out over them.
 SHARED_VARIANCE = 0.5
@@ -39,11 +41,12 @@ class Setting:
 
     @cached_property
     def acc(self) -> Mean:
-        return self._required("acc")
+        return self.required("acc")
 
     @cached_property
     def asr(self) -> Mean:
-        return self._required("asr")
+        """The risk under its rows' access."""
+        return self.risk(self.rows[0].access)
 
     @property
     def measured(self) -> bool:
@@ -55,16 +58,29 @@ class Setting:
 
     def mean(self, metric: str, rivals: int = 1) -> Mean | None:
         """A rate's mean and 95% interval, which holds for `rivals` settings at once (Bonferroni)."""
-        seeds = [row.metrics for row in self.finished if metric in row.metrics]
-        if not seeds:
-            return None
-        values = [each[metric] for each in seeds]
-        below, above = (
-            _margin(values, [each.get(metric + end, each[metric]) - each[metric] for each in seeds], rivals)
-            for end in ("_low", "_high")
-        )
-        value = fmean(values)
-        return Mean(value, max(value - below, 0), min(value + above, 100))
+        if metric in ACCESS_OF and any("findings" in row.details for row in self.finished):
+            return self.risk(ACCESS_OF[metric], rivals)
+        seeds = [
+            Mean(*(row.metrics.get(metric + end, row.metrics[metric]) for end in ("", "_low", "_high")))
+            for row in self.finished
+            if metric in row.metrics
+        ]
+        return _over_seeds(seeds, rivals, rivals) if seeds else None
+
+    def risk(self, access: AttackerAccess, rivals: int = 1) -> Mean:
+        """The highest of the attacks' ASRs. Each attack gets its own interval, and the highest ends are kept.
+
+        Widening only the strongest attack's interval would miss a weaker-looking one on fewer records.
+        """
+        findings = [finding for row in self.finished for finding in counting(row.details, access)]
+        attacks = grouped(findings, lambda finding: finding.key).values()
+        means = [
+            _over_seeds(
+                [Mean(each.asr, each.low, each.high) for each in seeds], rivals * len(attacks), rivals
+            )
+            for seeds in attacks
+        ]
+        return Mean(*map(max, zip(*means, strict=True)))
 
     def key(self, *ignored: str) -> Hashable:
         return _key(self.rows[0], ignored)
@@ -90,7 +106,7 @@ class Setting:
             return "NTL" if typed == "scratch" else f"TL-{typed}"
         return f"TL-{count}" if str(typed) == str(count) else f"TL-{count} ({typed})"
 
-    def _required(self, metric: str) -> Mean:
+    def required(self, metric: str) -> Mean:
         if (mean := self.mean(metric)) is None:
             raise ValueError(f"no finished row of this setting has {metric}")
         return mean
@@ -115,6 +131,14 @@ def sigma_label(sigma: Param) -> str:
 
 def _key(row: Row, ignored: Collection[str]) -> Hashable:
     return frozenset(item for item in row.params.items() if item[0] != "seed" and item[0] not in ignored)
+
+
+def _over_seeds(seeds: Sequence[Mean], rivals_below: int, rivals_above: int) -> Mean:
+    """The mean, with each end of its interval holding for that many comparisons at once."""
+    values = [each.value for each in seeds]
+    below = _margin(values, [each.value - each.low for each in seeds], rivals_below)
+    above = _margin(values, [each.high - each.value for each in seeds], rivals_above)
+    return Mean(fmean(values), max(fmean(values) - below, 0), min(fmean(values) + above, 100))
 
 
 def _margin(values: Sequence[float], margins: Sequence[float], rivals: int) -> float:

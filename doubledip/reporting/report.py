@@ -11,11 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from doubledip.errors import InputError, suggest
+from doubledip.pipeline.findings import RISK, counting
 from doubledip.pipeline.rows import Row, attacks_of, varying
 from doubledip.reporting import attack_plots, layout, plots
 from doubledip.reporting.drawing import FIGURE_FORMATS, Gallery, report_style
 from doubledip.reporting.pooling import Setting, pareto_front, pool
-from doubledip.reporting.verdict import Answer, verdict
+from doubledip.reporting.verdict import Answer, Verdict
 
 #: What keeps a large sweep's page quick and small: datasets with plots, and panels in the close-ups.
 MOST_DATASETS, MOST_PANELS = 6, 30
@@ -27,6 +28,8 @@ class Comparison:
 
     dataset: str
     front: list[Setting]
+    #: The outcome of each setting that was judged.
+    outcomes: dict[Setting, str]
     plane: Markup | None
     stages: Markup | None
     frozen: Markup | None
@@ -44,23 +47,17 @@ class CloseUp:
 
 def render_report(
     name: str,
-    rows: Sequence[Row],
+    verdict: Verdict,
     *,
-    max_asr: float,
     load_command: Callable[[Row], str] | None,
     figures: Path | None = None,
     figure_format: str = "svg",
 ) -> str:
-    if not 50 < max_asr <= 100:
-        raise InputError(
-            f"--max-asr: {max_asr:g} cannot be a bound: ASR is a percentage and guessing scores 50; "
-            "give a number above 50 and up to 100, such as 55"
-        )
     if figure_format not in FIGURE_FORMATS:
         raise InputError(
             f'--figure-format: "{figure_format}" is unknown; {suggest(figure_format, FIGURE_FORMATS)}'
         )
-    answers, settings = verdict(rows, max_asr).answers, pool(rows)
+    rows, answers, settings = verdict.rows, verdict.answers, pool(verdict.rows)
     gallery = Gallery(figures, figure_format)
     with report_style():
         comparisons = [
@@ -79,14 +76,20 @@ def render_report(
     )
     environment.filters["label"] = lambda setting: setting.label(shown - {"dataset"})
     environment.filters["full_label"] = lambda setting: setting.label(shown)
-    environment.globals["attacks_of"] = attacks_of
+    environment.globals["counting"] = counting
     return environment.get_template("report.html").render(
         name=name,
-        max_asr=max_asr,
+        max_asr=verdict.max_asr,
+        access=verdict.access,
+        risk=RISK[verdict.access],
         statuses=Counter(row.status for row in rows),
         answers=answers,
         load_command=load_command,
-        warnings=[(setting, text) for setting in settings for text in dict.fromkeys(_warnings(setting))],
+        warnings=[
+            (setting, text)
+            for setting in settings
+            for text in dict.fromkeys(chain.from_iterable(row.warnings for row in setting.finished))
+        ],
         failed=[setting for setting in settings if any(row.status == "failed" for row in setting.rows)],
         comparisons=comparisons,
         unplotted=answers[MOST_DATASETS:],
@@ -110,6 +113,7 @@ def _compare(answer: Answer, gallery: Gallery, suffix: str) -> Comparison:
     return Comparison(
         answer.dataset,
         pareto_front(settings),
+        {each.setting: each.outcome for each in answer.contenders},
         gallery.show("plane" + suffix, plots.plane(settings, winner, answer.max_asr)),
         gallery.show("stages" + suffix, plots.stages(settings)),
         gallery.show("frozen" + suffix, plots.frozen_layers(settings)),
@@ -144,18 +148,6 @@ def _close_up(setting: Setting, gallery: Gallery, number: int) -> CloseUp:
         gallery.show(f"scores-{number}", attack_plots.distributions(attacks) if attacks else None),
         gallery.show(f"roc-{number}", attack_plots.roc_curves(attacks) if attacks else None),
     )
-
-
-def _warnings(setting: Setting) -> Iterator[str]:
-    for row in setting.finished:
-        yield from row.details.get("warnings", ())
-        metrics = row.metrics
-        found = max(metrics.get("epsilon_lower", 0), metrics.get("epsilon_lower_canaries", 0))
-        if found > metrics.get("epsilon", found):
-            yield f"epsilon is at least {found:.2f} by the attacks, but dp claims {metrics['epsilon']:.2f}"
-        for name in attacks_of([row]):
-            if metrics.get(f"unflipped_{name}", 0) > metrics.get(f"records_{name}", float("inf")) / 4:
-                yield f"{name} could not flip over a quarter of its records; give it a larger budget"
 
 
 def _slug(text: str) -> str:

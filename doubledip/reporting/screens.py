@@ -10,7 +10,7 @@ from doubledip.pipeline.rows import grouped
 Lines = Sequence[dict[str, Any]]
 
 
-def plan_screen(trials: Lines) -> Iterator[str]:
+def plan_screen(trials: Lines, max_asr: float) -> Iterator[str]:
     for trial in trials:
         left = f"{clock(trial['core_seconds'])} of one core" if trial["status"] != "finished" else ""
         yield f"{trial['status']:9}{trial['trial']}  {left}".rstrip()
@@ -20,6 +20,17 @@ def plan_screen(trials: Lines) -> Iterator[str]:
         yield (
             f"{split['dataset']}: {split['members']} members, {split['nonmembers']} non-members, "
             f"{split['spare']} spare{shadow}; the largest size that fits is {split['largest_size']}"
+        )
+    hopeless = [
+        t["least_bound"]
+        for t in trials
+        if t["least_bound"] > max_asr and t["defense"].partition("(")[0] != "dp"
+    ]
+    if hopeless:
+        yield (
+            f"Attacks cannot decide a bound of {max_asr:g} for {len(hopeless)} of the trials. With so few "
+            f"records, even a perfectly private model seldom passes a bound under {min(hopeless):.0f}. "
+            f"Raise size and records, or prove the bound with the defense {{dp: {{max_asr: {max_asr:g}}}}}."
         )
     finished = sum(trial["status"] == "finished" for trial in trials)
     rows = sum(len(trial["sigma"]) for trial in trials)

@@ -12,12 +12,23 @@ from rich.table import Table
 from rich.text import Text
 
 from doubledip.errors import InputError, suggest
-from doubledip.pipeline.rows import Row, attacks_of, varying
+from doubledip.pipeline.findings import RISK, AttackerAccess, missing_attacks
+from doubledip.pipeline.rows import Row, access_of, attacks_of, varying
 from doubledip.reporting import layout
 
 FORMATS = ("table", "csv", "json", "markdown", "latex")
 PARAMS = ("backbone", "dataset", "size", "frozen", "defense", "seed", "sigma", "threshold", "resolution")
-METRICS = ("acc", "acc_members", "asr", "asr_low", "asr_high", "asr_any")
+METRICS = (
+    "acc",
+    "acc_members",
+    "asr",
+    "asr_low",
+    "asr_high",
+    "asr_any",
+    "asr_proven",
+    "balanced_acc",
+    "acc_baseline",
+)
 ATTACK_METRICS = ("asr", "auc", "tpr_at_1pct_fpr", "seconds")
 #: Params that need more of a terminal's 80 characters than this are joined into one column, which wraps.
 PARAMS_WIDTH = 42
@@ -27,10 +38,12 @@ def flat(rows: Sequence[Row], attacks: Sequence[str] = ()) -> list[dict[str, Any
     """Params, status and metrics, with the same keys in every dict. `attacks` names those yet to run."""
     params = dict.fromkeys(name for row in rows for name in row.params)
     metrics = _metric_names(rows, attacks)
+    classes = dict.fromkeys(name for row in rows for name in row.details.get("recall", ()))
     return [
         {name: row.params.get(name) for name in params}
         | {"status": row.status}
         | {name: round(row.metrics[name], 8) if name in row.metrics else None for name in metrics}
+        | {f"recall_{name}": row.details.get("recall", {}).get(name) for name in classes}
         for row in rows
     ]
 
@@ -85,20 +98,25 @@ def terminal_table(rows: Sequence[Row]) -> RenderableType:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0))
     for names in columns:
         table.add_column(Text(" ".join(names)), overflow="fold")
-    for heading in ("acc", "asr", "95%", "by", "asr_any"):
+    access = access_of(rows)
+    proofs = any("asr_proven" in row.metrics for row in rows)
+    for heading in ("acc", RISK[access], "95%", "by", *(["proven"] if proofs else [])):
         table.add_column(heading, justify="left" if heading == "by" else "right", no_wrap=True)
     for row in rows:
         params = [Text(" ".join(_shown(row, name) for name in names)) for names in columns]
-        table.add_row(*params, *_figures(row))
+        table.add_row(*params, *_figures(row, access)[: len(table.columns) - len(params)])
     first = rows[0].params if rows else {}
     constant = [f"{name} {_shown(rows[0], name)}" for name in first if name not in differing]
     notes = [", ".join(constant)] if constant else []
-    notes.append("asr: the best label-only attack (50 is a coin toss); asr_any: the best of all")
+    attacker = "who has the weights" if access == "weights" else "who gets labels only"
+    notes.append(f"{RISK[access]}: the best attack by someone {attacker}; 50 is a coin toss")
+    if missing := dict.fromkeys(name for row in rows for name in missing_attacks(row.details, access)):
+        notes.append(f">=: the risk may be far higher, as these have not run in full: {', '.join(missing)}")
     if any(row.status == "outdated" for row in rows):
         notes.append("outdated: stored by an earlier version of its methods; `doubledip run` replaces it")
-    warnings = sum(bool(row.details.get("warnings")) for row in rows)
+    warnings = sum(bool(row.warnings) for row in rows)
     if warnings:
-        notes.append(f"! an attack seems broken in {warnings} of the rows; the report says how")
+        notes.append(f"! the figures of {warnings} of the rows may be too low; the report says why")
     return Group(table, Text("\n".join(notes), style="dim"))
 
 
@@ -110,13 +128,15 @@ def _shown(row: Row, name: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _figures(row: Row) -> list[Text]:
+def _figures(row: Row, access: AttackerAccess) -> list[Text]:
     if not row.metrics:
         return [Text(""), Text(""), Text(row.status, style="red" if row.status == "failed" else "dim")]
-    acc, asr, low, high, asr_any = (
+    risk = RISK[access]
+    acc, asr, low, high, proven = (
         f"{row.metrics[name]:.1f}" if name in row.metrics else ""
-        for name in ("acc", "asr", "asr_low", "asr_high", "asr_any")
+        for name in ("acc", risk, f"{risk}_low", f"{risk}_high", "asr_proven")
     )
-    by = row.details.get("behind", {}).get("asr", "") + ("!" if row.details.get("warnings") else "")
+    asr = f">={asr}" if missing_attacks(row.details, access) else asr
+    by = row.details.get("behind", {}).get(risk, "") + ("!" if row.warnings else "")
     by = "outdated" if row.status == "outdated" else by
-    return [Text(acc), Text(asr, style="bold"), Text(f"{low}-{high}", style="dim"), Text(by), Text(asr_any)]
+    return [Text(acc), Text(asr, style="bold"), Text(f"{low}-{high}", style="dim"), Text(by), Text(proven)]

@@ -1,29 +1,96 @@
-"""The answer: on each dataset, the most accurate setting whose ASR is surely under the bound."""
+"""The verdict: on each dataset, the most accurate model that is shown to keep ASR under the bound.
+
+Any attack can fail a model. Only a proof, or the whole set of attacks for the attacker's access, can pass it.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Literal
 
-from doubledip.pipeline.rows import Row, grouped
+from doubledip.errors import InputError, suggest
+from doubledip.pipeline.findings import RISK, AttackerAccess, counting, missing_attacks, widen
+from doubledip.pipeline.rows import Row, access_of, grouped
 from doubledip.reporting.pooling import Mean, Setting, pool
 
+DEFAULT_MAX_ASR = 55.0
 #: Params that change how a model is measured, not the model.
-MEASUREMENT = ("threshold", "attacks", "records")
+MEASUREMENT = ("threshold", "attacks", "records", "references", "access")
 #: A setting is worth deciding if it needs at most this many times the records of the easiest to decide.
 WITHIN_REACH = 5
+#: A useful model's balanced accuracy is surely this share of the way from chance to 100.
+LEAST_LEARNT = 0.05
+
+Outcome = Literal["pass", "fail", "undecided"]
+#: Why a model got its outcome.
+Reason = Literal["proven", "measured", "leaks", "useless", "incomplete", "warned", "imprecise"]
+OUTCOMES: dict[Reason, Outcome] = {"proven": "pass", "measured": "pass", "leaks": "fail", "useless": "fail"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Contender:
+    """One setting, judged against the bound as one of `rivals` settings."""
+
     setting: Setting
-    #: Its ASR, with an interval that holds for all the contenders at once.
-    asr: Mean
+    max_asr: float
+    rivals: int
 
     @property
     def row(self) -> Row:
-        """Its first finished seed: the best seed would be the luckiest."""
+        """The row whose model is released: the first finished seed. The best would be the luckiest."""
         return self.setting.finished[0]
+
+    @cached_property
+    def asr(self) -> Mean:
+        """Its risk, with an interval that holds for all the rivals at once."""
+        return self.setting.risk(self.row.access, self.rivals)
+
+    @property
+    def proven(self) -> float | None:
+        """The bound that holds for every attack on each of its seeds, if its defense proves one."""
+        bounds = [row.metrics.get("asr_proven") for row in self.setting.finished]
+        return None if None in bounds else max(filter(None, bounds))
+
+    @property
+    def missing(self) -> list[str]:
+        rows = self.setting.finished
+        return list(dict.fromkeys(name for row in rows for name in missing_attacks(row.details, row.access)))
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(text for row in self.setting.finished for text in row.warnings))
+
+    @property
+    def useful(self) -> bool:
+        chance = 100 / len(self.row.details["recall"])
+        balanced = self.setting.mean("balanced_acc", self.rivals)
+        return balanced is not None and balanced.low > chance + LEAST_LEARNT * (100 - chance)
+
+    @cached_property
+    def reason(self) -> Reason:
+        # A mean over seeds must not excuse the one model that is released.
+        own = counting(self.row.details, self.row.access)
+        if max(self.asr.low, *(widen(f.asr, f.low, self.rivals * len(own)) for f in own)) >= self.max_asr:
+            return "leaks"
+        if not self.useful:
+            return "useless"
+        if self.proven is not None and round(self.proven, 6) <= self.max_asr:
+            return "proven"
+        if self.missing:
+            return "incomplete"
+        if self.warnings:
+            return "warned"
+        return "measured" if self.asr.high < self.max_asr else "imprecise"
+
+    @property
+    def outcome(self) -> Outcome:
+        return OUTCOMES.get(self.reason, "undecided")
+
+    @property
+    def evidence_needed(self) -> int:
+        """How many times the records would bring its upper end under the bound, if its mean held."""
+        return max(math.ceil(((self.asr.high - self.asr.value) / (self.max_asr - self.asr.value)) ** 2), 2)
 
 
 @dataclass(frozen=True)
@@ -38,55 +105,117 @@ class Answer:
     def contenders(self) -> list[Contender]:
         """One per model, the most accurate first. One measured in several ways answers for the worst."""
         models = grouped(self.settings, lambda setting: setting.key(*MEASUREMENT))
-        contenders = [
+        worst = [
             max(
-                (Contender(each, asr) for each in ways if (asr := each.mean("asr", rivals=len(models)))),
-                key=lambda each: each.asr.high,
+                (Contender(each, self.max_asr, len(models)) for each in ways),
+                key=lambda each: (each.outcome == "fail", each.outcome != "pass", each.asr.high),
             )
             for ways in models.values()
         ]
-        return sorted(contenders, key=lambda each: (-each.setting.acc.value, each.asr.high))
+        return sorted(worst, key=lambda each: (-each.setting.acc.value, each.asr.high))
 
     @property
     def winner(self) -> Contender | None:
-        return next((each for each in self.contenders if each.asr.high < self.max_asr), None)
+        return next((each for each in self.contenders if each.outcome == "pass"), None)
 
     @property
     def undecided(self) -> list[Contender]:
-        """Those that would win, or pass at all, if their interval did not straddle the bound."""
+        """Those that have not failed, and would win if they were shown to pass."""
         winner = self.winner
         ahead = self.contenders[: self.contenders.index(winner)] if winner else self.contenders
-        return [each for each in ahead if each.asr.low < self.max_asr]
+        return [each for each in ahead if each.outcome == "undecided"]
 
     @property
     def hopeful(self) -> Contender | None:
-        """Of the undecided with a mean under the bound: the most accurate that is within reach."""
-        under = [each for each in self.undecided if each.asr.value < self.max_asr]
-        reach = WITHIN_REACH * min(map(self.evidence_needed, under), default=0)
-        return next((each for each in under if self.evidence_needed(each) <= reach), None)
+        """Of those that lack only precision: the most accurate one that more records could well decide."""
+        under = [c for c in self.undecided if c.reason == "imprecise" and c.asr.value < self.max_asr]
+        reach = WITHIN_REACH * min((each.evidence_needed for each in under), default=0)
+        return next((each for each in under if each.evidence_needed <= reach), None)
 
     @property
     def subject(self) -> Contender:
-        """The one that the answer is about, pass or not."""
-        return self.winner or self.hopeful or min(self.contenders, key=lambda each: each.asr.high)
+        """The one that the answer is about, whether it passes or not."""
+        nearest = min(self.undecided or self.contenders, key=lambda each: (not each.useful, each.asr.high))
+        return self.winner or self.hopeful or nearest
 
-    def evidence_needed(self, hopeful: Contender) -> int:
-        """How many times the records would bring its upper end under the bound, if its mean held."""
-        asr = hopeful.asr
-        return max(math.ceil(((asr.high - asr.value) / (self.max_asr - asr.value)) ** 2), 2)
+    @property
+    def outcome(self) -> Outcome:
+        return self.subject.outcome
 
 
 @dataclass(frozen=True)
 class Verdict:
-    answers: list[Answer]
+    #: The rows that it was reached on, all under its access.
+    rows: list[Row]
+    access: AttackerAccess
+    max_asr: float
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        measured = [setting for setting in pool(self.rows) if setting.measured]
+        by_dataset = grouped(measured, lambda setting: str(setting.params.get("dataset", "")))
+        return [Answer(name, self.max_asr, rivals) for name, rivals in by_dataset.items()]
+
+    @property
+    def outcome(self) -> Outcome:
+        """A pass needs one on every dataset, and a fail needs every row to have finished."""
+        outcomes = [answer.outcome for answer in self.answers]
+        if outcomes and outcomes == ["pass"] * len({row.params.get("dataset") for row in self.rows}):
+            return "pass"
+        return (
+            "fail" if "fail" in outcomes and all(r.status == "finished" for r in self.rows) else "undecided"
+        )
 
     @property
     def row(self) -> Row | None:
         """The model to load: the winner on the first dataset that has one."""
         return next((answer.winner.row for answer in self.answers if answer.winner), None)
 
+    def summary(self) -> dict[str, Any]:
+        """What `--format json` prints."""
+        datasets = [_describe(answer) for answer in self.answers]
+        passed = self.outcome == "pass"
+        return {
+            "verdict": self.outcome,
+            "basis": "proven"
+            if passed and all(each["reason"] == "proven" for each in datasets)
+            else "measured",
+            "access": self.access,
+            "max_asr": self.max_asr,
+            "model": datasets[0]["model"] if passed else None,
+            "datasets": datasets,
+        }
 
-def verdict(rows: Sequence[Row], max_asr: float) -> Verdict:
-    measured = [setting for setting in pool(rows) if setting.measured]
-    by_dataset = grouped(measured, lambda setting: str(setting.params.get("dataset", "")))
-    return Verdict([Answer(name, max_asr, rivals) for name, rivals in by_dataset.items()])
+
+def _describe(answer: Answer) -> dict[str, Any]:
+    subject = answer.subject
+    return {
+        "dataset": answer.dataset or None,
+        "verdict": answer.outcome,
+        "reason": subject.reason,
+        "setting": subject.setting.params,
+        "model": subject.row.model_uri if answer.winner else None,
+        "acc": subject.setting.acc.value,
+        "asr": subject.asr.value,
+        "asr_high": subject.asr.high,
+        "asr_proven": subject.proven,
+        "missing_attacks": subject.missing,
+        "warnings": subject.warnings,
+    }
+
+
+def check_bound(max_asr: float) -> None:
+    if not 50 < max_asr <= 100:
+        raise InputError(
+            f"--max-asr: {max_asr:g} cannot be a bound: ASR is a percentage and guessing scores 50; "
+            "give a number above 50 and up to 100, such as 55"
+        )
+
+
+def judge(rows: Sequence[Row], max_asr: float, access: Any = None) -> Verdict:
+    """`access` defaults to that of the rows."""
+    check_bound(max_asr)
+    access = access or access_of(rows)
+    if access not in RISK:
+        raise InputError(f'--access: "{access}" is unknown; {suggest(str(access), RISK)}')
+    return Verdict([replace(row, access=access) for row in rows], access, max_asr)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from doubledip.scoring.accuracy import Accuracy, accuracy
 from doubledip.scoring.epsilon import epsilon_lower
 from doubledip.scoring.evidence import Evidence
 from doubledip.scoring.histogram import histogram
-from doubledip.scoring.intervals import Rate, Success, groups_of, highest
+from doubledip.scoring.intervals import Success, groups_of, highest
 from doubledip.scoring.roc import Roc
 from doubledip.scoring.thresholds import call_members
 
@@ -43,7 +44,8 @@ def summarize(evidence: Mapping[str, Evidence], classes: Sequence[str]) -> Summa
     """Score every attack. `evidence` must hold "gap", from which the accuracies come."""
     attacks = _score({name: each.ordinary() for name, each in evidence.items()})
     canaries = _score({name: each.canaries() for name, each in evidence.items()})
-    metrics = _accuracy(evidence["gap"].ordinary()) | _overall(attacks, "") | _overall(canaries, "_canaries")
+    correctness = _accuracy(evidence["gap"].ordinary(), classes)
+    metrics = correctness.metrics | _overall(attacks, "") | _overall(canaries, "_canaries")
     for name, attack in attacks.items():
         metrics |= _attack_metrics(name, attack)
     behind = {
@@ -55,6 +57,7 @@ def summarize(evidence: Mapping[str, Evidence], classes: Sequence[str]) -> Summa
     risks = {name: _class_risks(attacks[name], classes) for name in leading if name in attacks}
     details = {
         "behind": behind,
+        "recall": correctness.recall,
         "attacks": {
             name: {
                 "label_only": attack.evidence.label_only,
@@ -80,14 +83,15 @@ def _rivals(attacks: Mapping[str, _Scored]) -> dict[str, list[str]]:
     return {headline: names for headline, names in (("asr", label_only), ("asr_any", list(attacks))) if names}
 
 
-def _accuracy(gap: Evidence) -> dict[str, float]:
-    right = gap.scores.ravel() > 0.5
-    metrics: dict[str, float] = {}
-    if (held_out := ~gap.member).any():
-        metrics |= Rate.of(right[held_out], groups_of(gap, held_out)).estimate().percentages("acc")
+def _accuracy(gap: Evidence, classes: Sequence[str]) -> Accuracy:
+    """On the non-members, with `acc_members` added."""
+    right, held_out = gap.scores.ravel() > 0.5, ~gap.member
+    found = Accuracy({}, {})
+    if held_out.any():
+        found = accuracy(right[held_out], gap.labels[held_out], groups_of(gap, held_out), classes)
     if gap.member.any():
-        metrics["acc_members"] = 100 * right[gap.member].mean()
-    return metrics
+        found.metrics["acc_members"] = 100 * right[gap.member].mean()
+    return found
 
 
 def _overall(attacks: Mapping[str, _Scored], suffix: str) -> dict[str, float]:

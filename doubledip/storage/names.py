@@ -92,6 +92,11 @@ def scores(row: str) -> str:
     return f"scores/{hash_of(row)}"
 
 
+def findings(model_digest: str) -> str:
+    """The folder in which every row that measures these weights lists what its attacks found."""
+    return f"findings/{model_digest}"
+
+
 def failure(rows: Sequence[str]) -> str:
     """Why the trial that makes these rows failed."""
     return f"{FAILURES}/{key(rows)}"

@@ -124,6 +124,15 @@ class Store:
             values = (pool.map if self.remote else map)(get, present)
             return {name: value for name, value in zip(present, values, strict=True) if value is not None}
 
+    def read_folders(self, folders: Iterable[str]) -> dict[str, list[Any]]:
+        """The JSON values in each folder, in the order of their names."""
+
+        def read(folder: str) -> tuple[str, list[Any]]:
+            return folder, [value for name in sorted(self.names(folder)) if (value := self.read_json(name))]
+
+        with ThreadPoolExecutor(16) as pool:
+            return dict((pool.map if self.remote else map)(read, folders))
+
     def _get(self, name: str, *, whole: bool) -> bytes | None:
         files, root = self._root
         try:

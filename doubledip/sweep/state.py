@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from doubledip.pipeline import cost
+from doubledip.pipeline.findings import Finding, add_findings
 from doubledip.pipeline.model_spec import ModelSpec
 from doubledip.pipeline.rows import Row
 from doubledip.pipeline.settings import Sigma
@@ -32,7 +33,7 @@ class State:
         self.store, self.trials, self.history = store, trials, history
         rows = [(trial, sigma) for trial in trials for sigma in trial.rows]
         #: The finished rows, by name.
-        self.finished = self._read([RowNames.of(*row) for row in rows])
+        self.finished = self._with_all_findings(self._read([RowNames.of(*row) for row in rows]))
         earlier = {
             (trial.typed, sigma): history.earlier(trial, sigma)
             for trial, sigma in rows
@@ -56,6 +57,18 @@ class State:
             for each in rows
             if each.row in results and results[each.row]["model"] == models.get(each.model)
         }
+
+    def _with_all_findings(self, rows: dict[str, StoredRow]) -> dict[str, StoredRow]:
+        """Whatever any run has found out about a row's model counts, even if this sweep does not list it."""
+        folders = self.store.read_folders({names.findings(row.result["model"]) for row in rows.values()})
+
+        def raised(row: StoredRow) -> StoredRow:
+            findings = [
+                Finding(**each) for listed in folders[names.findings(row.result["model"])] for each in listed
+            ]
+            return StoredRow(row.names, add_findings(row.result, findings))
+
+        return {name: raised(row) for name, row in rows.items()}
 
     def missing(self, trial: Trial) -> list[Sigma]:
         return [sigma for sigma, name in trial.rows.items() if name not in self.finished]
@@ -87,6 +100,7 @@ class State:
             status=status,
             metrics=stored.result["metrics"] if stored else {},
             details=stored.result["details"] if stored else {},
+            access=trial.settings.access,
             frozen_count=trial.target.architecture.frozen,
             error=self.failures[trial.failure].cause if status == "failed" else None,
         )

@@ -1,6 +1,7 @@
 """A sweep in its workspace, and all that the store can tell of it."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import safetensors.numpy
 
 from doubledip.data import Dataset, check_memory, describe, summary_lines
 from doubledip.errors import InputError
+from doubledip.pipeline.findings import least_bound
 from doubledip.pipeline.rows import Row, record_lines
 from doubledip.pipeline.settings import Sigma
 from doubledip.pipeline.split import STARTS, Split
@@ -71,7 +73,9 @@ class Sweep:
                     check_memory(dataset.catalog, min(2 * settings.size + STARTS, len(dataset.catalog)))
                 except InputError as error:
                     raise self.file.error("image_size", error) from None
-        return [self._describe(trial) for trial in self.trials]
+        # The settings that a verdict compares: on each dataset, the rows of one seed.
+        rivals = Counter((trial.settings.dataset, trial.settings.seed) for trial, _ in self.each_row())
+        return [self._describe(t, rivals[t.settings.dataset, t.settings.seed]) for t in self.trials]
 
     def data_summary(self) -> Iterator[str]:
         """What was read from each dataset, in brief."""
@@ -79,7 +83,7 @@ class Sweep:
             if data.catalog:
                 yield from [*summary_lines(data.name, describe(data.catalog)), ""]
 
-    def _describe(self, trial: Trial) -> dict[str, Any]:
+    def _describe(self, trial: Trial, rivals: int) -> dict[str, Any]:
         settings = trial.settings
         return trial.params | {
             "trial": trial.label,
@@ -91,9 +95,21 @@ class Sweep:
             "nonmembers": settings.size,
             "spare": self.inputs.data(settings).records - 2 * settings.size,
             "largest_size": self.inputs.largest_size(settings),
+            "access": settings.access,
+            "least_bound": round(
+                least_bound(self._independent_records(trial), len(settings.attacks), rivals), 1
+            ),
             "status": self.state.status(trial),
             "core_seconds": round(self.state.seconds_left(trial), 1),
         }
+
+    def _independent_records(self, trial: Trial) -> float:
+        """On each side, for the attack that has the fewest. The records of one group count as one."""
+        settings, catalog = trial.settings, self.inputs.data(trial.settings).catalog
+        records = min(settings.size, *(settings.records_for(a) or settings.size for a in settings.attacks))
+        if catalog is None or catalog.groups is None:
+            return records
+        return max(1, records * (catalog.groups.max() + 1) / len(catalog))
 
     def status(self) -> list[dict[str, Any]]:
         claim = holder(self.store, self.name)

@@ -29,7 +29,7 @@ def plan_trials(inputs: Inputs) -> list[Trial]:
                 raise inputs.sweep.error("defense", f"two are called {settings.defense.label}; rename one")
             sigma = tuple(dict.fromkeys(same.settings.smoothing.sigma + settings.smoothing.sigma))
             smoothing = settings.smoothing.model_copy(update={"sigma": sigma})
-            trial = replace(trial, settings=settings.model_copy(update={"smoothing": smoothing}))
+            trial = replace(trial, settings=trial.settings.model_copy(update={"smoothing": smoothing}))
         trials[columns] = trial
     return list(trials.values())
 
@@ -67,6 +67,7 @@ def _trial(inputs: Inputs, typed: str, settings: TrialSettings) -> Trial:
     target = ModelSpec.of(settings, architecture, facts, weights=weights, split=split, size=settings.size)
     params = {name: _column(settings, name) for name in AXES}
     params |= {"threshold": settings.threshold, "resolution": architecture.resolution}
+    settings = settings.for_model(target.traits)
     params |= {name: _column(settings, name) for name in inputs.sweep.columns}
     return Trial(settings, typed, params, target, data.fingerprint, data.classes)
 

@@ -109,12 +109,13 @@ class Experiment:
             ).info.run_id
         )
         now, result = int(time.time() * 1000), content.result or {}
-        metrics = [Metric(name, value, now, 0) for name, value in content.row.metrics.items()]
+        metrics = [Metric(name, value, now, 0) for name, value in content.metrics.items()]
         for name, curve in ({} if run and run.content else result.get("curve", {})).items():
             metrics += [Metric(name, value, now, epoch + 1) for epoch, value in enumerate(curve)]
         tags = {f"doubledip.{name}": str(value) for name, value in result.get("placement", {}).items()}
         tags |= {
             "status": content.row.status,
+            "risk": content.risk,
             MODEL: content.model,
             "doubledip.attacks": ", ".join(attack.label for attack in content.trial.settings.attacks),
             "doubledip.records": str(content.trial.settings.records),
@@ -145,15 +146,10 @@ class Experiment:
         self.client.set_experiment_tag(self.id, "mlflow.note.content", f"[Report on this sweep]({link})")
 
     def _can_extend(self, run: Run, content: RunContent) -> bool:
-        """MLflow never forgets a metric or changes a param, so a run can only be extended."""
+        """MLflow cannot change a param. Figures of attacks that left the sweep stay, as they still hold."""
         data = self.client.get_run(run.id).data
-        wanted = {*content.row.metrics, *(content.result or {}).get("curve", ())}
         same_params = all(content.params.get(name, value) == value for name, value in data.params.items())
-        return (
-            same_params
-            and data.metrics.keys() <= wanted
-            and data.tags.get(MODEL, content.model) == content.model
-        )
+        return same_params and data.tags.get(MODEL, content.model) == content.model
 
     def _upload_model(self, content: RunContent) -> Card | None:
         """Upload those of the model's files that the experiment lacks, and return its card."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from doubledip.pipeline.findings import RISK, missing_attacks
 from doubledip.pipeline.rows import Row
 from doubledip.pipeline.settings import Sigma
 from doubledip.pipeline.trial import Trial
@@ -45,14 +46,14 @@ class RunContent:
 
     @cached_property
     def identity(self) -> str:
-        """The attacks are left out, so that adding one extends the row's run."""
+        """The attacks are left out, so that changing them extends the row's run."""
         columns = {name: value for name, value in self.row.params.items() if not name.startswith("training.")}
         return key(columns, self.trial.target.name, self.sigma and self.trial.settings.smoothing.samples)
 
     @cached_property
     def digest(self) -> str:
-        outcome = (self.trial.rows[self.sigma], self.result["model"]) if self.result else self.failure
-        return key(self.row.params, outcome)
+        outcome = (self.metrics, self.result["model"]) if self.result else self.failure
+        return key(self.row.params, self.risk, outcome)
 
     @property
     def name(self) -> str:
@@ -66,6 +67,24 @@ class RunContent:
     @property
     def model(self) -> str:
         return self.result["model"] if self.result else "none"
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The row's, and `risk_weights` or `risk_labels` once every attack for that access has run."""
+        details, metrics = self.row.details, self.row.metrics
+        complete = [access for access in RISK if metrics and not missing_attacks(details, access)]
+        return {f"risk_{access}": metrics[RISK[access]] for access in complete} | metrics
+
+    @property
+    def risk(self) -> str:
+        """One line that says what the run's figures amount to."""
+        if not self.result:
+            return "not measured"
+        row, metric = self.row, RISK[self.row.access]
+        figure = f"{row.metrics[metric]:.1f} with {row.access}, by {row.details['behind'][metric]}"
+        if missing := missing_attacks(row.details, row.access):
+            return f"ASR at least {figure}; not run in full: {', '.join(missing)}"
+        return f"ASR {figure}"
 
     @property
     def params(self) -> dict[str, str]:

@@ -100,6 +100,7 @@ grid:
     frozen: 30
     smoothing.sigma: [0, 0.01, 0.02, 0.04, 0.08, auto]
     training.epochs: 900
+access: labels
 attacks: [gap, bim, hsj, entropy]
 threshold: direct
 records: 500

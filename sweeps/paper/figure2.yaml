@@ -17,6 +17,7 @@ grid:
     size: 500
     frozen: 20
     smoothing.sigma: [0, 0.01, 0.02, 0.04, 0.08, auto]
+access: labels
 attacks: [gap, bim]
 threshold: direct
 records: 500

@@ -16,6 +16,7 @@ grid:
     frozen: 30  # the paper's TL-2: the patch embedding and two blocks
     training.epochs: 900
 smoothing: {sigma: [0, 0.01, 0.02, 0.04, 0.08, auto]}
+access: labels
 attacks: [gap, bim]
 threshold: direct
 records: 500

@@ -7,6 +7,7 @@ grid:
     size: 1000
     frozen: 300
 smoothing: {sigma: [0, 0.01, 0.02, 0.04, 0.08, auto]}
+access: labels
 attacks: [gap, bim, hsj]
 threshold: direct
 records: 500

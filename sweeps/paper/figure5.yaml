@@ -6,6 +6,7 @@ grid:
     dataset: gtsrb
     size: [100, 500]
     frozen: [0, 5, 10, 15, 20, 25, 30, 35]
+access: labels
 attacks: [gap, bim, hsj]
 threshold: direct
 records: 500

@@ -11,6 +11,7 @@ grid:
     dataset: celeba
     size: 1000
     frozen: 300
+access: labels
 attacks: [gap, bim, hsj]
 threshold: direct
 records: 500

@@ -11,6 +11,7 @@ grid:
     dataset: [cifar10, gtsrb]
     size: [500, 1000]
     frozen: 30  # the paper's TL-2: the patch embedding and two blocks
+access: labels
 attacks: [gap, bim, hsj]
 threshold: direct
 records: 500

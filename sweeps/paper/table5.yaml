@@ -11,6 +11,7 @@ grid:
     dataset: [cifar10, gtsrb]
     size: 1000
     frozen: [0, 20, 50, 60]
+access: labels
 attacks: [gap, bim, hsj]
 threshold: direct
 records: 500

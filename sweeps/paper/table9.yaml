@@ -11,6 +11,7 @@ grid:
     dataset: [cifar10, gtsrb]
     size: [500, 1000]
     frozen: [0, 20, 40, 50, 60]
+access: labels
 attacks: [gap, entropy]
 threshold: direct
 records: 500

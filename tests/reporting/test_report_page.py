@@ -3,21 +3,22 @@ from itertools import product
 
 import numpy as np
 import pytest
-from result_rows import make_row
+from result_rows import finding, make_row
 
 from doubledip.errors import InputError
 from doubledip.pipeline.rows import Row
 from doubledip.reporting.report import render_report
+from doubledip.reporting.verdict import judge
 from doubledip.scoring import Evidence, summarize
 
 MARKUP = "<script>$x^$</script>"
 
 
 class Page(HTMLParser):
-    def __init__(self, rows, name="sweep", max_asr=55, **options):
+    def __init__(self, rows, name="sweep", max_asr=55, access=None, **options):
         super().__init__()
         self.tags, self.links, self.pieces = [], [], []
-        self.html = render_report(name, rows, max_asr=max_asr, load_command=self.command, **options)
+        self.html = render_report(name, judge(rows, max_asr, access), load_command=self.command, **options)
         self.feed(self.html)
         self.text = " ".join("".join(self.pieces).split())
 
@@ -47,23 +48,24 @@ def summary():
 def test_it_opens_with_the_answer_and_saves_its_plots(tmp_path):
     rows = [
         make_row(90, 54, frozen=20),
-        make_row(80, 51, frozen=40, metrics={"asr_any": 70.0, "asr_any_high": 72.0, "asr_any_low": 68.0}),
+        make_row(80, 51, frozen=40, more=[finding("span", 98, label_only=False)]),
         make_row(70, 51, frozen=40, sigma="auto"),
         make_row(40, 80, frozen="scratch"),
         make_row(frozen=0, status="pending"),
         Row(make_row(frozen=60).params, "failed", frozen_count=60, error="cannot read /scans/smith.png"),
     ]
-    page = Page(rows, figures=tmp_path / "plots", figure_format="pdf")
+    page = Page(rows, access="labels", figures=tmp_path / "plots", figure_format="pdf")
     opening = page.text.partition("Privacy and accuracy")[0]
     for words in (
         "4 of 6 rows finished, 1 failed, 1 pending",
-        "Use resnet18, 500 images, TL-40 It is",
+        "Use resnet18, 500 images, TL-40 The attacker is assumed to have only the labels",
         "load 40 <now>",
         "would decide it. resnet18, 500 images, TL-20 is more accurate",
         "Serve labels only",
     ):
         assert words in opening
     assert "paper 76.2" in page.text
+    assert "Use resnet18, 500 images, TL-40 The" not in Page(rows).text
     assert "smith" not in page.html
     saved = {file.name: file.read_bytes()[:4] for file in (tmp_path / "plots").iterdir()}
     assert saved == dict.fromkeys(["plane.pdf", "stages.pdf", "frozen.pdf"], b"%PDF")
@@ -71,7 +73,7 @@ def test_it_opens_with_the_answer_and_saves_its_plots(tmp_path):
 
 def test_it_says_so_when_nothing_passes_or_nothing_has_finished():
     failing = Page([make_row(asr=70), make_row(asr=80, defense="selena")])
-    assert "No setting keeps ASR under 55" in failing.text
+    assert "Do not release: no setting keeps ASR under 55" in failing.text
     assert "pre" not in failing.tags
     assert "No row has finished yet" in Page([make_row(status="pending")]).text
     assert "No row has finished yet" in Page([]).text
@@ -79,8 +81,9 @@ def test_it_says_so_when_nothing_passes_or_nothing_has_finished():
 
 def test_an_audit_shows_each_attack_and_flags_a_broken_claim(summary):
     metrics = summary.metrics | {"epsilon": 0.1}
-    page = Page([Row({"model": "m.py:build", "sigma": 0.0}, "finished", metrics, summary.details)])
-    assert "This model does not keep ASR under 55" in page.text
+    details = make_row(asr=70).details | summary.details
+    page = Page([Row({"model": "m.py:build", "sigma": 0.0}, "finished", metrics, details)])
+    assert "this model does not keep ASR under 55" in page.text
     assert f"{metrics['asr_entropy']:.1f} [{metrics['asr_entropy_low']:.1f}," in page.text
     assert "but dp claims 0.10" in page.text
     assert MARKUP in page.text

@@ -18,7 +18,8 @@ def test_pending_rows_have_the_same_columns_in_the_documented_order():
     pending, finished = flat(rows, ["hsj"])
     assert ",".join(pending).startswith(
         "backbone,dataset,size,frozen,defense,seed,sigma,threshold,resolution,training.lr,status,"
-        "acc,acc_members,asr,asr_low,asr_high,asr_any,asr_gap,auc_gap,tpr_at_1pct_fpr_gap,seconds_gap,"
+        "acc,acc_members,asr,asr_low,asr_high,asr_any,asr_proven,balanced_acc,acc_baseline,"
+        "asr_gap,auc_gap,tpr_at_1pct_fpr_gap,seconds_gap,"
         "asr_hsj,auc_hsj,tpr_at_1pct_fpr_hsj,seconds_hsj,"
     )
     assert list(pending) == list(finished)
@@ -79,12 +80,14 @@ def test_a_row_finds_its_cell_of_the_paper(changes, accuracy):
 
 
 def test_the_terminal_keeps_every_figure_in_80_columns_and_runs_no_markup():
-    first = make_row(77.7, 61.1, details={"behind": {"asr": "calibrated"}})
+    first = make_row(
+        77.7, 61.1, details={"behind": {"asr_any": "calibrated"}, "required": {"weights": ["span"]}}
+    )
     second = make_row(backbone="timm/" + "x" * 40, dataset="[red]a\x1b[2J", status="pending", sigma="auto")
     console = Console(width=80, file=io.StringIO())
     console.print(terminal_table([first, second]))
     text = console.file.getvalue()
-    assert "77.7 61.1 59.1-63.1 calibrated 61.1" in " ".join(text.split())
+    assert "77.7 >=61.1 59.1-63.1 calibrated" in " ".join(text.split()) and "in full: span" in text
     assert "[red]a?[2J" in text
     assert "pending" in text
     assert text.count("resolution 224") == 1

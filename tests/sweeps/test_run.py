@@ -51,7 +51,7 @@ def ran(tmp_path_factory, inputs):
 
 
 def test_a_run_ends_with_a_table_and_no_library_noise(ran):
-    assert ran.done.stdout.split()[:4] == ["frozen", "sigma", "acc", "asr"]
+    assert ran.done.stdout.split()[:4] == ["frozen", "sigma", "acc", "asr_any"]
     assert ran.done.stderr.splitlines()[-1] == "Browse the runs: doubledip ui" and " left" in ran.done.stderr
     assert not any(word in ran.done.stderr for word in ("INFO", "WARN", "Warning", "pid="))
     printed = pd.read_csv(io.StringIO(cli("results", ran.file, "--home", ran.home, "--format", "csv").stdout))
@@ -98,8 +98,35 @@ def test_in_a_moved_workspace_each_model_behaves_as_its_row_says(ran, inputs, tm
 
 def test_the_report_is_attached_to_the_experiment_and_names_no_record(ran, tmp_path):
     page = doubledip.report(ran.file, home=ran.home, out=tmp_path / "report.html", max_asr=100).read_text()
-    assert "doubledip predict runs:/" in page and "<script>" not in page and "row 1" not in page
+    assert (
+        "lira, span must still run" in page
+        and "doubledip predict" not in page
+        and "<script>" not in page
+        and "row 1" not in page
+    )
     assert [file.read_text() for file in (ran.home / "artifacts").rglob("report.html")] == [page]
+
+
+def test_the_check_passes_only_with_every_required_attack_and_forgets_no_evidence(inputs, tmp_path):
+    file, home = write_sweep(tmp_path, inputs, grid={"size": 100}, training={"epochs": 30}), tmp_path / "home"
+    sweep = json.loads(file.read_text())
+    del sweep["attacks"]
+    (strong,) = doubledip.run(sweep, home=home).to_dict("records")
+    (run,) = runs(home)
+    assert (
+        run.data.metrics["risk_weights"] == pytest.approx(strong["asr_any"])
+        and "risk_labels" not in run.data.metrics
+    )
+    bound = strong["asr_gap_high"] + 0.1
+    assert strong["asr_any_low"] > bound, "the gap attack alone would pass this model"
+
+    cli("run", file, "--home", home, "--set", "attacks=gap")
+    assert [each.info.run_id for each in runs(home)] == [run.info.run_id]
+    assert doubledip.results(file, home=home, overrides="attacks=gap")["asr_any"][0] == strong["asr_any"]
+    report = ["report", file, "--home", home, "--set", "attacks=gap", "--out", tmp_path / "report.html"]
+    failed = json.loads(cli(*report, "--max-asr", bound, "--check", "--format", "json", status=3).stdout)
+    assert (failed["verdict"], failed["access"], failed["model"]) == ("fail", "weights", None)
+    assert doubledip.verdict(sweep, home=home, max_asr=100, access="labels")["verdict"] == "undecided"
 
 
 def test_the_ui_serves_the_runs_on_loopback_and_stops_whole(ran, tmp_path):

@@ -110,7 +110,8 @@ def test_only_what_changed_is_computed(tmp_path, inputs, monkeypatch):
     run_bare(file, home, ["attacks=[entropy, mentropy]", "smoothing={sigma: [0, 0.1], samples: 2}"])
     assert len(trainings) == 1
     grown = run_bare(file, home, ["seed=[0, 1]"])
-    assert len(trainings) == 2 and numbers(grown[:1]) == numbers(first)
+    own = [name for name in first if not name.startswith("asr_any")]  # That counts the other attacks too.
+    assert len(trainings) == 2 and numbers(grown[own][:1]) == numbers(first[own])
     assert before.items() <= stages(home).items() and len(doubledip.results(file, home=home)) == 1
 
     data = dict(np.load(inputs / "digits.npz"))
@@ -198,3 +199,36 @@ def test_the_science_needs_neither_ray_nor_mlflow_nor_art():
     code = "import sys, doubledip.pipeline.run_trial, doubledip.auditing.run\n"
     code += "assert not {'ray', 'mlflow', 'art'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("hiding", [{"smoothing": {"sigma": 0.5, "samples": 1}}, {"defense": "hamp"}])
+def test_whoever_has_the_weights_sees_past_smoothing_and_ranks(tmp_path, inputs, hiding):
+    file = write_sweep(tmp_path, inputs, grid={"frozen": 0, "size": 60}, training={"epochs": 40})
+    (row,) = run_bare(file, tmp_path / "home", hiding).to_dict("records")
+    assert row["asr_any"] > max(row["asr_entropy"], row["asr"]) + 5
+    if "smoothing" in hiding:
+        assert row["asr_any"] == run_bare(file, tmp_path / "home")["asr_any"][0]
+
+
+def test_the_gap_attack_alone_and_weakened_attacks_pass_nothing(tmp_path, inputs):
+    file, home = write_sweep(tmp_path, inputs, grid={"size": 100}, training={"epochs": 30}), tmp_path / "home"
+    for overrides in ({"attacks": "gap"}, {"attacks": [{"bim": 1}, "lira"], "references": 4}):
+        run_bare(file, home, overrides)
+        for access, weak in (("weights", "lira"), ("labels", "bim")):
+            found = doubledip.verdict(file, home=home, overrides=overrides, max_asr=99, access=access)
+            assert found["verdict"] == "undecided" and weak in found["datasets"][0]["missing_attacks"]
+
+
+def test_balancing_learns_a_rare_class(tmp_path, inputs):
+    data = np.load(inputs / "digits.npz")
+    np.savez(
+        tmp_path / "rare.npz", images=data["images"], labels=np.where(data["labels"] == 8, "rare", "usual")
+    )
+    grid = {"dataset": "rare.npz", "size": 250, "defense": {"l2": 2}, "training.balance": [False, True]}
+    file = write_sweep(tmp_path, inputs, grid=grid, training={"epochs": 20})
+    plain, balanced = run_bare(file, tmp_path / "home").to_dict("records")
+    assert (
+        plain["acc_baseline"] == pytest.approx(90, abs=3)
+        and balanced["recall_rare"] > plain["recall_rare"] + 30
+    )
+    assert balanced["balanced_acc"] == pytest.approx((balanced["recall_rare"] + balanced["recall_usual"]) / 2)
