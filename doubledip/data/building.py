@@ -1,5 +1,6 @@
 """From a listing to its catalog: which rows are kept, in which class, in which group and on which side."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -179,6 +180,11 @@ class CatalogBuilder:
         )
         shared = test[np.isin(groups[test], groups[pool])]
         self._warn(shared, "the test set has {} from groups that are trained on, which flatters its accuracy")
+        pairs = set(zip(self.class_names[pool].tolist(), groups[pool].tolist(), strict=True))
+        if alone := sorted(name for name, count in Counter(name for name, _ in pairs).items() if count == 1):
+            self.warnings.append(
+                f"a class within one group of {columns} cannot be both learnt and tested: {a_few(alone)}"
+            )
         if 2 * (largest := np.bincount(groups[pool]).max()) > len(pool) > 1:
             self.warnings.append(
                 f"one group holds {largest:,} of the {len(pool):,} images; "

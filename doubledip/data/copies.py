@@ -18,7 +18,7 @@ from doubledip.data.similarity import DESCRIPTORS, SIDE, Descriptor, difference,
 #: The largest `difference` between near-copies.
 MOST_DIFFERENCE = 0.16
 #: A near-copy also differs by at most this share of what the image's mere look-alikes do.
-SHARE_OF_LOOKALIKES = 0.4
+SHARE_OF_LOOKALIKES = 0.2
 #: A set of near-copies stops growing here, so that a chain of similar images cannot join everything.
 LARGEST_SET = 64
 #: An image's neighbours are its most similar image in each of at least this many slices of the data.

@@ -68,6 +68,8 @@ def class_warnings(classes: Sequence[str], labels: np.ndarray) -> list[str]:
         for names in _alike(classes, lambda name: re.sub(r"[^\w+-]", "", essence(name)) or name)
         if len(names) > 1
     ]
+    if len(classes) == 1:
+        warnings.append(f'every image is in the class "{classes[0]}", and training needs two classes or more')
     if doubtful := [name for name in classes if DOUBTFUL.fullmatch(name)]:
         warnings.append(f"{_quoted(doubtful)} is read as a class; if it means no label, remove those images")
     if single := [name for name, count in zip(classes, np.bincount(labels), strict=True) if count == 1]:

@@ -141,7 +141,7 @@ def _cached_catalog(listing: Listing, source: Source, cache: Path) -> Catalog:
     # Taken before decoding, so that a file that changes meanwhile is noticed next time.
     stamp = _stamp(listing.files) + key(ascii(listing.skipped), ascii(listing.warnings)).encode()
     any_size = source.model_copy(update={"image_size": None})
-    file = cache / f"{key(VERSION, version('pillow'), ascii(any_size))}.catalog"
+    file = cache / f"{key(VERSION, version('pillow'), version('pydicom'), ascii(any_size))}.catalog"
     with suppress(FileNotFoundError, ValueError):
         if (stored := file.read_bytes()).startswith(stamp):
             return Catalog.from_bytes(stored.removeprefix(stamp))

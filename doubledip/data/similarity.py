@@ -28,10 +28,12 @@ def thumbnail(image: np.ndarray) -> np.ndarray:
 
     from PIL.Image import Resampling, fromarray
 
-    if image.shape[2] == 3 and image.dtype == np.uint8:
-        grey = fromarray(image).convert("F")
+    if image.dtype == np.uint8:
+        whole = fromarray(image if image.shape[2] == 3 else image[..., 0])
     else:
-        grey = fromarray(image.mean(axis=2, dtype=np.float32))
+        whole = fromarray(image.mean(axis=2, dtype=np.float32))
+    # Averaging blocks of pixels first is far quicker for a large image, and gives the same thumbnail.
+    grey = whole.reduce(max(1, min(whole.size) // (8 * SIDE))).convert("F")
     small = np.asarray(grey.resize((SIDE, SIDE), Resampling.BICUBIC))
     small = small - small.min()
     return np.rint(small * (255 / max(small.max(), 1e-3))).astype(np.uint8)
