@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 from pydantic import Field
 
-from doubledip.attacks.oracles import Chunk, Measured
+from doubledip.attacks.oracles import Measured
 from doubledip.lazy import Tensor
 from doubledip.spec.methods import Method
 
 #: What an attack is given of the model, from least to most.
-Access = Literal["labels", "scores", "gradients"]
+Access = Literal["labels", "scores", "gradients", "weights"]
 
 #: A forward and a backward pass to the input, in forward passes.
 GRADIENT_COST = 2.5
@@ -28,6 +28,8 @@ class ModelTraits:
     references: bool
     #: Whether all but its last layer is a backbone that anyone can download.
     public_trunk: bool
+    #: Whether it ends in a linear layer, as every model that doubledip trains does.
+    linear_head: bool = True
 
 
 class Attack(Method):
@@ -36,6 +38,11 @@ class Attack(Method):
     access: ClassVar[Access] = "labels"
     #: Whether it needs models that were trained with and without each record: `chunk.references`.
     needs_references: ClassVar[bool] = False
+    #: Whether those give their own logits, where the defense would have altered their answers.
+    needs_reference_logits: ClassVar[bool] = False
+    #: Whether `measure` is called once, with `AllRecords`. Those that `records` leaves out are among them.
+    #: An attack with access to the weights must say so, and finds them there.
+    all_at_once: ClassVar[bool] = False
     #: Whether it is skipped at sigma 0.
     needs_smoothing: ClassVar[bool] = False
     #: The score above which a record is called a member, where the attack has no threshold to choose.
@@ -47,8 +54,8 @@ class Attack(Method):
     records: int | None = Field(None, ge=1)
 
     @abstractmethod
-    def measure(self, chunk: Chunk[Any]) -> dict[str, Tensor]:
-        """Query the model about a chunk of records, and return tensors with one row for each record."""
+    def measure(self, chunk: Any, /) -> dict[str, Tensor]:
+        """Query the model about a `Chunk` of records, and return tensors with one row for each record."""
 
     def score(self, measured: Measured, inside: Any) -> np.ndarray:
         """Scores [N] from what `measure` returned for all the chunks; by default, its tensor "score".

@@ -18,6 +18,6 @@ class Calibrated(Noise):
     def score(self, measured: Measured, inside: Any) -> np.ndarray:
         robustness = measured["kept"].mean(-1, dtype=np.float64)
         observed, references = robustness[:, 0], robustness[:, 1:]
-        mean_in, _ = fit_normal(references, inside.T, pool=True)
-        mean_out, _ = fit_normal(references, ~inside.T, pool=True)
+        mean_in, _ = fit_normal(references, inside.T)
+        mean_out, _ = fit_normal(references, ~inside.T)
         return (mean_in - mean_out) * (observed - (mean_in + mean_out) / 2)

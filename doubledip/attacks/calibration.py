@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from doubledip.attacks.oracles import Chunk, ScoreOracle, split_by_label
+from doubledip.attacks.oracles import Chunk, ScoreOracle, margins
 from doubledip.lazy import Tensor, torch
 
 
@@ -10,22 +10,24 @@ def log_odds(chunk: Chunk[ScoreOracle]) -> Tensor:
     """log p_y - log(1 - p_y) under the target, then under each reference model: [B, 1 + R]."""
     assert chunk.references is not None
     answers = [oracle.log_probabilities(chunk.images) for oracle in (chunk.target, chunk.references)]
-    own, rivals = split_by_label(torch.cat(answers), chunk.labels)
-    return (own - rivals.logsumexp(-1)).T
+    return margins(torch.cat(answers), chunk.labels).T
 
 
-def fit_normal(values: np.ndarray, chosen: np.ndarray, *, pool: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each record's mean and variance over its `chosen` [N, R] models; `pool` shares one variance.
+def fit_normal(values: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each record's mean and variance over its `chosen` [N, R] models. With none, it takes the mean of all.
 
-    A record with no such model takes the mean of all its models, and one with too few the pooled variance.
+    A variance from a few models is mostly noise, so it is shrunk towards the pooled one: by the share of the
+    differences between records that sampling alone would explain (Opgen-Rhein and Strimmer 2007).
     """
     count = chosen.sum(1)
     mean = np.where(count > 0, (values * chosen).sum(1) / count.clip(1), values.mean(1))
     squares = ((values - mean[:, None]) ** 2 * chosen).sum(1)
     freedom = (count - 1).clip(0)
     pooled = squares.sum() / max(freedom.sum(), 1)
-    variance = np.where(pool | (freedom < 2), pooled, squares / freedom.clip(1))
-    return mean, variance.clip(1e-12)
+    own = np.where(freedom > 0, squares / freedom.clip(1), pooled)
+    sampling = (2 * own**2 / (freedom + 2)).sum()
+    shrinkage = sampling / max(((own - pooled) ** 2).sum(), sampling, 1e-300)
+    return mean, (own + shrinkage * (pooled - own)).clip(1e-12)
 
 
 def side_weights(inside: np.ndarray) -> np.ndarray:

@@ -7,11 +7,9 @@ from doubledip.attacks.calibration import fit_normal, log_odds
 from doubledip.attacks.oracles import Chunk, Measured, ScoreOracle
 from doubledip.lazy import Tensor
 
-#: With fewer reference models, one variance for all records is the better estimate.
-POOL_BELOW = 64
-
 
 class Lira(Attack):
+    version = 2
     access = "scores"
     needs_references = True
 
@@ -22,7 +20,7 @@ class Lira(Attack):
         observed, references = measured["log_odds"][:, 0], measured["log_odds"][:, 1:]
 
         def log_likelihood(chosen: np.ndarray) -> np.ndarray:
-            mean, variance = fit_normal(references, chosen, pool=len(inside) < POOL_BELOW)
+            mean, variance = fit_normal(references, chosen)
             return -((observed - mean) ** 2 / variance + np.log(variance)) / 2
 
         return log_likelihood(inside.T) - log_likelihood(~inside.T)

@@ -29,7 +29,9 @@ class LabelOracle:
         self._stop_early = stop_early
         self.budget = budget
         self.queries = torch.zeros_like(truth)
-        #: The noise left in an answer, as a standard deviation per pixel. The defense is no secret.
+        #: How the model is smoothed, which is no secret.
+        self.sigma, self.samples = model.sigma, model.samples
+        #: The noise left in an answer, as a standard deviation per pixel.
         self.jitter = model.sigma / model.samples**0.5
         self.votes = VOTES if model.sigma > 0 and budget >= 20 * VOTES else 1
 
@@ -44,6 +46,16 @@ class LabelOracle:
         if self._stop_early:
             return self._model.labels(images)
         return self._model.log_probabilities(images).argmax(-1)
+
+    @property
+    def shared_budget(self) -> int:
+        """The queries that all the records have left between them."""
+        return int((self.budget - self.queries).sum())
+
+    def shared_labels(self, images: Tensor) -> Tensor:
+        """The one model's labels [B] for images that belong to no record. The records pay in turn."""
+        turns = self.queries.sum() + torch.arange(len(images), device=images.device)
+        return self.labels(images, turns % len(self.queries))[0]
 
     def correct(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
         """Whether each model gives each image its record's true label, [M, B]."""
@@ -103,6 +115,12 @@ def split_by_label(log_probabilities: Tensor, labels: Tensor) -> tuple[Tensor, T
     """The true class's log-probability [M, B], and all of them [M, B, C] with that one struck out."""
     index = labels.expand(log_probabilities.shape[:2])[..., None]
     return log_probabilities.gather(-1, index)[..., 0], log_probabilities.scatter(-1, index, 2 * LOG_ZERO)
+
+
+def margins(logits: Tensor, labels: Tensor, *, runner_up: bool = False) -> Tensor:
+    """The true class's lead [M, B] over the others together (its log-odds), or over the runner-up."""
+    own, rivals = split_by_label(logits, labels)
+    return own - (rivals.amax(-1) if runner_up else rivals.logsumexp(-1))
 
 
 Oracle = TypeVar("Oracle", bound=LabelOracle, covariant=True)

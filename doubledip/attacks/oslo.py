@@ -24,12 +24,16 @@ class Oslo(Attack):
         return GRADIENT_COST * self.steps
 
     def measure(self, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
-        assert chunk.references is not None and chunk.inside is not None
-        weights = torch.tensor(side_weights(chunk.inside.cpu().numpy()), device=chunk.images.device)
-        query = chunk.images
-        for _ in range(self.steps):
-            margin, gradient = chunk.references.margin(query, chunk.rows, weights=weights)
-            query = (query - per_image(margin / norm(gradient).square().clamp(min=1e-20)) * gradient).clamp(
-                0, 1
-            )
-        return {"score": chunk.target.correct(query)[0]}
+        return {"score": chunk.target.correct(walk_to_boundary(chunk, self.steps)[0])[0]}
+
+
+def walk_to_boundary(chunk: Chunk[LabelOracle], steps: int) -> tuple[Tensor, Tensor]:
+    """Images at which the reference models' mean margin is zero, and the change that lowers it by one."""
+    assert chunk.references is not None and chunk.inside is not None
+    weights = torch.tensor(side_weights(chunk.inside.cpu().numpy()), device=chunk.images.device)
+    query = chunk.images
+    for _ in range(steps):
+        margin, gradient = chunk.references.margin(query, chunk.rows, weights=weights)
+        outwards = -gradient / per_image(norm(gradient).square().clamp(min=1e-20))
+        query = (query + per_image(margin) * outwards).clamp(0, 1)
+    return query, outwards

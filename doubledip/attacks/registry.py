@@ -5,6 +5,7 @@ from doubledip.attacks.augment import Augment
 from doubledip.attacks.base import Attack
 from doubledip.attacks.bim import Bim
 from doubledip.attacks.calibrated import Calibrated
+from doubledip.attacks.distance import Distance
 from doubledip.attacks.entropy import Entropy
 from doubledip.attacks.gap import Gap
 from doubledip.attacks.hsj import Hsj
@@ -14,8 +15,13 @@ from doubledip.attacks.noise import Noise
 from doubledip.attacks.oslo import Oslo
 from doubledip.attacks.repeat import Repeat
 from doubledip.attacks.rmia import Rmia
+from doubledip.attacks.span import Span
+from doubledip.attacks.steal import Steal
 
 ATTACKS: dict[str, type[Attack]] = {
     kind.name: kind
-    for kind in (Gap, Bim, Hsj, Entropy, Art, Noise, Repeat, Augment, Calibrated, Oslo, Mentropy, Lira, Rmia)
+    for kind in (
+        *(Gap, Bim, Hsj, Art, Noise, Repeat, Augment, Calibrated, Oslo, Distance, Steal),
+        *(Entropy, Mentropy, Lira, Rmia, Span),
+    )
 }

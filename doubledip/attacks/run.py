@@ -1,10 +1,12 @@
 """Carry out an attack: `measure` queries models about a chunk of records, `score` ranks all the records."""
 
+import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from doubledip.attacks.all_records import AllRecords, Weights
 from doubledip.attacks.base import Attack
 from doubledip.attacks.oracles import Chunk, GradientOracle, LabelOracle, Measured, ScoreOracle
 from doubledip.attacks.surrogate import Backbone, imitate
@@ -13,7 +15,12 @@ from doubledip.models.pixels import to_tensor
 from doubledip.models.smoothing import Model, Smoothed
 from doubledip.spec.keys import seed_of
 
-ORACLES = {"labels": LabelOracle, "scores": ScoreOracle, "gradients": GradientOracle}
+ORACLES = {
+    "labels": LabelOracle,
+    "scores": ScoreOracle,
+    "gradients": GradientOracle,
+    "weights": GradientOracle,
+}
 #: The budget of the attacker's own models.
 UNLIMITED = 2**62
 
@@ -29,6 +36,9 @@ class Target:
     device: torch.device | str
     references: Model | None = None
     surrogate: Model | None = None
+    #: For attacks on all the records at once: the model's weights, and the public backbone.
+    weights: Weights | None = None
+    backbone: Backbone | None = None
 
     def smoothed(self, model: Model, seed: int) -> Smoothed:
         noise = torch.Generator(self.device).manual_seed(seed_of(seed, "smoothing"))
@@ -72,11 +82,36 @@ def measure(
     generator = torch.Generator(target.device).manual_seed(seed_of(seed, "attack"))
     pixels = to_tensor(images, target.device)
     chunk = Chunk(pixels, truth, starts, generator, oracle, references, trained_on, surrogate)
-    with torch.no_grad():
-        found = attack.measure(chunk)
-    if not isinstance(found, dict) or any(each.shape[:1] != truth.shape for each in found.values()):
+    return _arrays(_checked(attack, chunk) | {"queries": oracle.queries})
+
+
+def measure_all(
+    attack: Attack, target: Target, images: np.ndarray, labels: np.ndarray, *, scored: np.ndarray, seed: int
+) -> Measured:
+    """Give the attack every record at once. The arrays have a row for each of the positions `scored`."""
+    # Members come first in a split. Sorted by their content, the records keep no trace of that.
+    order = np.argsort([hashlib.sha256(image.tobytes()).hexdigest() for image in images], kind="stable")
+    truth = torch.tensor(labels[order], dtype=torch.int64, device=target.device)
+    places = torch.tensor(np.argsort(order)[scored], device=target.device)
+    oracle = LabelOracle(
+        target.smoothed(target.model, seed), truth[places.sort().values], budget=attack.budget
+    )
+    generator = torch.Generator(target.device).manual_seed(seed_of(seed, "attack"))
+    weights = target.weights if attack.access == "weights" else None
+    records = AllRecords(images[order], truth, generator, target.batch, oracle, weights, target.backbone)
+    found = {name: values[places] for name, values in _checked(attack, records).items()}
+    return _arrays(found | {"queries": oracle.queries[places.argsort().argsort()]})
+
+
+@torch.no_grad()
+def _checked(attack: Attack, records: Chunk[LabelOracle] | AllRecords) -> dict[str, torch.Tensor]:
+    found = attack.measure(records)
+    if not isinstance(found, dict) or any(each.shape[:1] != records.labels.shape for each in found.values()):
         raise InputError(f"{attack.name}: `measure` must return a dict of tensors with a row for each record")
-    found["queries"] = oracle.queries
+    return found
+
+
+def _arrays(found: dict[str, torch.Tensor]) -> Measured:
     return {name: values.cpu().contiguous().numpy() for name, values in found.items()}
 
 

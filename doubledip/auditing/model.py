@@ -12,11 +12,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from doubledip.attacks.all_records import Weights
 from doubledip.attacks.surrogate import Backbone
 from doubledip.errors import InputError
 from doubledip.models import catalog
 from doubledip.models.file_format import CARD_FILE, Card
 from doubledip.models.weights import load_classifier
+from doubledip.pipeline.attacked import weights_of
 from doubledip.serving.folder import download
 from doubledip.serving.protected import ProtectedModel
 from doubledip.storage.workspace import Workspace
@@ -34,6 +36,8 @@ class AuditedModel:
     card: Card | None = None
     #: For the same: builds the public backbone that it was trained from.
     backbone: Callable[[], Backbone | None] = lambda: None
+    #: For the same: its weights, with the pretrained ones that they started from.
+    weights: Weights | None = None
 
 
 def load_audited_model(
@@ -79,9 +83,8 @@ def _module(name: str, module: nn.Module, device: torch.device) -> AuditedModel:
 
 
 def _protected(name: str, model: ProtectedModel) -> AuditedModel:
-    return AuditedModel(
-        name, lambda images: model.unsmoothed(images)[0], True, model.card, model.network.public_features
-    )
+    backbone, weights = model.network.public_features, weights_of(model.network, model.state)
+    return AuditedModel(name, lambda images: model.unsmoothed(images)[0], True, model.card, backbone, weights)
 
 
 def _build(file: Path, function: str) -> nn.Module:

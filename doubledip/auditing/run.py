@@ -18,6 +18,7 @@ from doubledip.auditing.model import AuditedModel, load_audited_model
 from doubledip.auditing.outputs import Outputs, read_outputs
 from doubledip.auditing.sets import Sets, read_sets
 from doubledip.auditing.settings import AuditSettings, ReferenceRecipe
+from doubledip.auditing.traits import model_traits, readable_weights, with_pretrained
 from doubledip.errors import InputError
 from doubledip.models import catalog
 from doubledip.models.file_format import to_bytes
@@ -40,6 +41,8 @@ from doubledip.storage.workspace import Workspace
 BATCH = 32
 #: The cost of a forward pass is unknown, and only sizes the chunks.
 FORWARD_SECONDS = 0.002
+#: Attacks that work on all the records at once hold up to this many of each set, if `records` is no more.
+MOST_HELD = 5000
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,7 @@ def run_audit(
             image_size=settings.image_size,
             shape=audited.card.shape if audited.card else None,
             bits=audited.card.bits if audited.card else None,
-            # Reference models are trained on halves of everything.
-            limit=None
-            if settings.recipe
-            else max([settings.records, *(attack.records or 0 for attack in settings.attacks)]),
+            limit=_records_to_read(settings),
             cache=Path(scratch, "cache"),
         )
         cores = int(settings.resources.cpu or 0) or torch.get_num_threads()
@@ -92,7 +92,7 @@ def run_audit(
         context = Context(device, batch=settings.resources.batch or BATCH, threads=cores, workers=workers)
         sample = to_tensor(sets.images[sets.blind_order[:BATCH]], device)
         outputs = read_outputs(audited, sample, sets.classes)
-        traits = ModelTraits(outputs.access, references=bool(settings.recipe), public_trunk=False)
+        traits = model_traits(audited, outputs, settings, sample)
         settings = _fit_settings(settings, audited, traits)
         if settings.checks:
             checks.check_steady(outputs.model, sample)
@@ -104,8 +104,9 @@ def run_audit(
         attacked = AttackedModel(
             outputs.model, "audited", split, name, FORWARD_SECONDS, backbone=audited.backbone
         )
-        if settings.recipe and (
-            settings.needs_references or any(attack.wants_surrogate for attack in settings.attacks)
+        attacked = replace(attacked, weights=lambda: readable_weights(audited, outputs))
+        if settings.recipe and any(
+            a.needs_references or a.wants_surrogate or a.all_at_once for a in settings.attacks
         ):
             attacked = _with_recipe(attacked, context, settings.recipe, settings, len(classes))
         evaluator, rows, records = Evaluator(context, settings, attacked, classes, traits), [], []
@@ -135,6 +136,14 @@ def run_audit(
     return Audit(
         rows, pd.DataFrame(flat(rows)), pd.DataFrame(records), verdict.summary() | {"model": audited.name}
     )
+
+
+def _records_to_read(settings: AuditSettings) -> int | None:
+    """How many of each set; None for all, since reference models are trained on halves of everything."""
+    # The default attacks, which are not chosen yet, include one that works on all the records.
+    held = MOST_HELD if not settings.attacks or any(each.all_at_once for each in settings.attacks) else 0
+    scored = max([settings.records, *(attack.records or 0 for attack in settings.attacks)])
+    return None if settings.recipe else max(held, scored)
 
 
 def _fit_settings(settings: AuditSettings, audited: AuditedModel, traits: ModelTraits) -> AuditSettings:
@@ -198,7 +207,10 @@ def _with_recipe(
     if settings.needs_references:
         print(f"Training {settings.references} reference models", file=sys.stderr)
         references = References.train(context, spec.reference_specs(settings.references), network, split)
-    return replace(attacked, references=references, backbone=network.public_features)
+    weights_known = with_pretrained(attacked.weights(), network)
+    return replace(
+        attacked, references=references, backbone=network.public_features, weights=lambda: weights_known
+    )
 
 
 def _write(out: Path, name: str, verdict: Verdict, records: list[dict[str, Any]]) -> None:

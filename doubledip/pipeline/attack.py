@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import safetensors.numpy
@@ -10,10 +12,11 @@ import torch
 
 from doubledip.attacks.base import Attack
 from doubledip.attacks.oracles import Measured
-from doubledip.attacks.run import Target, measure
+from doubledip.attacks.run import Target, measure, measure_all
 from doubledip.pipeline import cost
 from doubledip.pipeline.attacked import AttackedModel
 from doubledip.pipeline.context import Context, Step
+from doubledip.pipeline.release import logits_of
 from doubledip.pipeline.settings import EvaluationSettings
 from doubledip.spec.keys import seed_of
 from doubledip.storage import names
@@ -40,6 +43,7 @@ def run_attack(
 ) -> tuple[Measured, float]:
     """What the attack measures on these records, and the seconds that it took."""
     references = attacked.references if attack.needs_references else None
+    sigma = 0.0 if attack.access == "weights" else sigma  # Whoever holds the weights leaves the noise out.
     samples = settings.smoothing.samples if sigma else 1
     method = attack.model_copy(update={"records": None})
     others = references.digest if references else None
@@ -54,15 +58,15 @@ def run_attack(
     step = Step(context, name, activity=f"{attack.column}, sigma {sigma:g}", cost=each * len(records))
     measured = {field: tensor.numpy() for field, tensor in (step.load("chunks") or {}).items()}
     earlier = float(measured.pop("seconds", [0])[0])
-    target = Target(
-        model=attacked.model,
-        sigma=sigma,
-        samples=samples,
-        batch=context.batch,
-        device=context.device,
-        references=references.model if references else None,
-    )
+    target = Target(attacked.model, sigma, samples, context.batch, context.device)
+    if references:
+        target = replace(
+            target,
+            references=logits_of(references.model) if attack.needs_reference_logits else references.model,
+        )
     began = time.monotonic() - earlier
+    if attack.all_at_once:
+        return _finish(step, _attack_all(step, attacked, attack, target, records), began)
     size, split = chunk_size(each, len(records), context.device), attacked.split
     if attack.wants_surrogate and (backbone := attacked.backbone()):
         target = target.imitated(backbone, split.starts, seed_of(attacked.split_name, sigma))
@@ -90,6 +94,36 @@ def run_attack(
             step.report_progress(len(measured["queries"]) / len(records))
             if step.checkpoint_due():
                 step.save("chunks", {f: torch.from_numpy(a) for f, a in _timed(measured, began).items()})
+    return _finish(step, measured, began)
+
+
+def _attack_all(
+    step: Step, attacked: AttackedModel, attack: Attack, target: Target, records: np.ndarray
+) -> Measured:
+    """It is one piece of work, so an interruption loses it. Only its forward passes use all the workers."""
+
+    def on_all_workers(
+        function: Callable[[torch.Tensor], torch.Tensor],
+    ) -> Callable[[torch.Tensor], torch.Tensor]:
+        def run(images: torch.Tensor) -> torch.Tensor:
+            starts = range(0, len(images), step.batch)
+            return torch.cat(
+                list(step.map(lambda start: function(images[start : start + step.batch]), starts)), -2
+            )
+
+        return run
+
+    torch.set_num_threads(step.context.threads)
+    if attack.access == "weights":
+        target = replace(target, weights=attacked.weights())
+    elif backbone := attacked.backbone():
+        model, backbone = on_all_workers(target.model), on_all_workers(backbone)
+        target = replace(target, model=model, backbone=backbone, batch=step.batch * step.context.workers)
+    split, seed = attacked.split, seed_of(attacked.split_name, target.sigma)
+    return measure_all(attack, target, split.images, split.labels, scored=records, seed=seed)
+
+
+def _finish(step: Step, measured: Measured, began: float) -> tuple[Measured, float]:
     timed = _timed(measured, began)
     step.finish(safetensors.numpy.save(timed))
     return measured, float(timed["seconds"][0])

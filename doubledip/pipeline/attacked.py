@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
+import torch
 
+from doubledip.attacks.all_records import Weights
 from doubledip.attacks.base import Attack
 from doubledip.attacks.surrogate import Backbone
-from doubledip.models.file_format import ModelFile
+from doubledip.models.file_format import ModelFile, State
 from doubledip.models.network import Network
 from doubledip.models.smoothing import Model
 from doubledip.pipeline import cost
@@ -51,6 +53,8 @@ class AttackedModel:
     references: References | None = None
     #: Builds the public backbone that the model was trained from, if the attacker knows of one.
     backbone: Callable[[], Backbone | None] = lambda: None
+    #: Opens its weights, if they can be read.
+    weights: Callable[[], Weights | None] = lambda: None
 
     @classmethod
     def of(cls, spec: ModelSpec, network: Network, file: ModelFile, split: Split) -> "AttackedModel":
@@ -62,6 +66,7 @@ class AttackedModel:
             forward_seconds=cost.forward_seconds(spec),
             trained_share=cost.trained_share(spec),
             backbone=cache(network.public_features),
+            weights=partial(weights_of, network, file.models[0].state),
         )
 
     def without_answer(self) -> "AttackedModel":
@@ -73,3 +78,15 @@ class AttackedModel:
 
     def inside(self, attack: Attack, records: np.ndarray) -> np.ndarray | None:
         return self.references.inside[:, records] if self.references and attack.needs_references else None
+
+
+def weights_of(network: Network, state: State) -> Weights:
+    """A model that doubledip trained, with its trained layers left unfused so that each can be watched."""
+    if network.head_only:
+        return Weights(network.classifier([state]))
+    tail = network.tail(state)
+    head = state["head.weight"].to(network.device), state["head.bias"].to(network.device)
+    initial = {} if network.architecture.frozen is None else network.tail({}).state_dict()
+    return Weights(
+        lambda images: torch.nn.functional.linear(tail(*network.trunk(images)), *head)[None], tail, initial
+    )

@@ -49,7 +49,7 @@ def record_seconds(
     passes = attack.cost + attack.reference_cost * (1 + settings.references * share)
     # Labels are mostly decided after half the samples.
     samples = settings.smoothing.samples * (0.6 if attack.access == "labels" else 1) if sigma else 1
-    return passes * max(1, samples) * forward
+    return passes * (1 if attack.access == "weights" else max(1, samples)) * forward
 
 
 def row_seconds(trial: Trial, sigma: Sigma) -> float:

@@ -115,7 +115,7 @@ class EvaluationSettings(Settings):
 
     def for_model(self, model: ModelTraits) -> Self:
         """These settings with those of the named or default attacks that apply to such a model."""
-        attacks = self.attacks or [ATTACKS[n]() for n in required_attacks(self.access, model) if n in ATTACKS]
+        attacks = self.attacks or [ATTACKS[n]() for n in required_attacks(self.access, model)]
         chosen = self.model_copy(update={"attacks": tuple(a for a in attacks if not a.obstacle(model))})
         if not self.attacks:
             chosen.model_fields_set.discard("attacks")  # That set goes on saying what the user typed.

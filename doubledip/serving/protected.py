@@ -49,6 +49,7 @@ class ProtectedModel:
             trained = ModelFile(files[card.trained].read_bytes())
         self.network = Network(card.architecture, base, self.device)
         defense = parse_method(card.defense or "none", Defense, DEFENSES)
+        self.state = trained.models[0].state
         #: The model without its smoothing.
         self.unsmoothed = as_served(self.network, [trained], defense)
         # A label such as "02" stays text, since as a number it would lose its zero.

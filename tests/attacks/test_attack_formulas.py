@@ -10,6 +10,8 @@ from toy_models import as_model, exact_distances, linear_net, predicted, random_
 
 from doubledip.attacks import augment
 from doubledip.attacks.augment import Augment
+from doubledip.attacks.calibration import fit_normal
+from doubledip.attacks.distance import Distance
 from doubledip.attacks.entropy import Entropy
 from doubledip.attacks.gap import Gap
 from doubledip.attacks.lira import Lira
@@ -54,20 +56,48 @@ def test_noise_and_repeat_follow_the_distance_to_a_linear_boundary():
     np.testing.assert_allclose(score(repeat, measured, None), expected, atol=0.08)
 
 
-@pytest.mark.parametrize("references", [8, 64])
-def test_lira_is_a_ratio_of_normal_likelihoods(references):
-    odds, inside = np.random.default_rng(1).normal(size=(20, 1 + references)), balanced(references, 20)
+def test_lira_is_a_ratio_of_normal_likelihoods():
+    random, inside = np.random.default_rng(1), balanced(8, 20)
+    odds = random.normal(size=(20, 9)) * random.lognormal(size=(20, 1))
 
     def likelihood(side):
-        values = odds[:, 1:][side.T].reshape(20, -1)
-        variance = values.var(1, ddof=1)
+        values = odds[:, 1:][side.T].reshape(20, 4)
+        own = values.var(1, ddof=1)
+        # A variance with 3 degrees of freedom has a sampling variance of 2 s⁴ / (3 + 2).
+        shrinkage = np.mean(2 * own**2 / 5) / own.var()
+        assert 0 < shrinkage < 1
         return norm.logpdf(
-            odds[:, 0], values.mean(1), np.sqrt(variance if references == 64 else variance.mean())
+            odds[:, 0], values.mean(1), np.sqrt((1 - shrinkage) * own + shrinkage * own.mean())
         )
 
     np.testing.assert_allclose(
         score(Lira(), {"log_odds": odds}, inside), likelihood(inside) - likelihood(~inside)
     )
+
+
+@pytest.mark.parametrize("references", [8, 62, 64])
+@pytest.mark.parametrize("unevenness", [0, 0.3])
+def test_shrunk_variances_are_about_as_good_as_the_better_of_own_and_pooled(references, unevenness):
+    random, inside = np.random.default_rng(1), balanced(references, 4000).T
+    truth = random.lognormal(0, 2 * unevenness, 4000)
+    values = random.normal(size=inside.shape) * np.sqrt(truth[:, None])
+    own = values[inside].reshape(4000, -1).var(1, ddof=1)
+    best = min(np.mean((guess - truth) ** 2) for guess in (own, own.mean()))
+    assert np.mean((fit_normal(values, inside)[1] - truth) ** 2) < (best if unevenness else best + 0.003)
+
+
+def test_distance_finds_how_far_the_boundary_lies_beyond_the_references():
+    net, shifts = linear_net(), torch.tensor([1.0, -1.0, 1.0, -1.0])
+    labels, inside = np.zeros(20, int), np.tile(shifts.numpy()[:, None] > 0, 20)
+
+    def shifted(amounts):
+        return lambda images: net(images) + amounts[:, None, None] * torch.tensor([1.0, 0.0])
+
+    for shift in (-0.7, 0.4):
+        model = shifted(torch.tensor([shift]))
+        measured = run(Distance(queries=12), model, IMAGES, labels, references=shifted(shifts), inside=inside)
+        np.testing.assert_allclose(measured["position"], shift / shifts.std(), atol=0.01)
+        np.testing.assert_allclose(measured["margins"], (shifts - shift).expand(20, 4), atol=0.01)
 
 
 @pytest.mark.parametrize("gamma", [1, 2])

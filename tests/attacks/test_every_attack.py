@@ -62,7 +62,10 @@ def audit(attack, model, count=RECORDS, *, references=REFERENCE_MODELS, sigma=No
     for values in measured.values():
         assert len(values) == count and values.dtype != object and values.flags.c_contiguous
     assert ("unflipped" in measured) == attack.is_distance
-    assert measured["queries"].min() >= 1 and measured["queries"].max() <= attack.budget
+    assert (
+        measured["queries"].min() >= (attack.access != "weights")
+        and measured["queries"].max() <= attack.budget
+    )
     return measured, scores.reshape(count, -1)
 
 
@@ -100,7 +103,7 @@ def test_the_same_seed_gives_the_same_numbers_from_any_thread(attack):
             np.testing.assert_array_equal(scores, alone)
 
 
-@every_attack
+@pytest.mark.parametrize("attack", [each for each in TABLE if each.access != "weights"], ids=lambda a: a.name)
 @pytest.mark.parametrize("sigma", [0, 0.05])
 def test_it_counts_every_image_it_sends(attack, sigma):
     sent = []
@@ -117,7 +120,8 @@ def test_it_counts_every_image_it_sends(attack, sigma):
 @every_attack
 def test_a_constant_model_gives_no_nan(attack):
     def constant(models):
-        return lambda images: torch.eye(CLASSES)[LABELS[0]].log().expand(models, len(images), CLASSES)
+        answer = torch.eye(CLASSES)[LABELS[0]].log()
+        return lambda images: answer + images.flatten(1) @ torch.zeros(models, 3 * SIDE**2, CLASSES)
 
     measured, scores = audit(attack, constant(1), 6, references=constant(REFERENCES))
     if attack.is_distance:

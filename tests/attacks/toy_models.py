@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from doubledip.attacks.run import Target, measure
+from doubledip.attacks.all_records import Weights
+from doubledip.attacks.run import Target, measure, measure_all
 from doubledip.models.pixels import to_tensor
 
 SIDE = 6
@@ -51,7 +52,14 @@ def run(
     seed=0,
     starts=None,
     backbone=None,
+    body=None,
+    scored=None,
 ):
+    if attack.all_at_once:
+        pixels = backbone or (lambda queries: queries.flatten(1))
+        target = Target(model, sigma, samples, 512, "cpu", weights=Weights(model, body), backbone=pixels)
+        scored = np.arange(len(images)) if scored is None else scored
+        return measure_all(attack, target, images, labels, scored=scored, seed=seed)
     target = Target(model, sigma, samples, 512, "cpu", references)
     starts = random_images(32, seed=99, side=images.shape[1]) if starts is None else starts
     if backbone:
