@@ -41,7 +41,7 @@ class LabelOracle:
         return self._model.classes
 
     def labels(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
-        """[M, B]."""
+        """The label that each model gives each image, [M, B]."""
         self._charge(rows)
         if self._stop_early:
             return self._model.labels(images)
@@ -82,13 +82,17 @@ class LabelOracle:
 
 
 class ScoreOracle(LabelOracle):
+    """What an attack with `access = "scores"` gets."""
+
     def log_probabilities(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
-        """[M, B, C]."""
+        """The logarithms of the probabilities that each model gives each image, [M, B, C]."""
         self._charge(rows)
         return self._model.log_probabilities(images)
 
 
 class GradientOracle(ScoreOracle):
+    """What an attack with `access = "gradients"` gets."""
+
     def margin(
         self, images: Tensor, rows: Tensor, *, weights: Tensor | None = None, all_rivals: bool = False
     ) -> tuple[Tensor, Tensor]:
@@ -130,10 +134,14 @@ Oracle = TypeVar("Oracle", bound=LabelOracle, covariant=True)
 class Chunk(Generic[Oracle]):
     """Records to attack together. Nothing here depends on which of them are the target's members."""
 
-    images: Tensor  # float [B, 3, H, W] in [0, 1]
+    #: float [B, 3, H, W] in [0, 1].
+    images: Tensor
+    #: The true classes, [B].
     labels: Tensor
-    starts: np.ndarray  # spare images, uint8 or uint16 [S, H, W, 3]
+    #: Spare images to start a search from, uint8 or uint16 [S, H, W, 3].
+    starts: np.ndarray
     generator: "torch.Generator"
+    #: The model under attack.
     target: Oracle
     #: The attacker's own R reference models, and whether each trained on each record [R, B].
     references: GradientOracle | None
@@ -146,6 +154,7 @@ class Chunk(Generic[Oracle]):
         return torch.arange(len(self.labels), device=self.labels.device)
 
     def randn(self, *shape: int) -> Tensor:
+        """Standard normal noise that is the same each time that this chunk is attacked."""
         return torch.randn(shape, generator=self.generator, device=self.images.device)
 
     def correct_by_model(self, images: Tensor) -> Tensor:

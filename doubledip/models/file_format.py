@@ -77,6 +77,8 @@ class Card(Settings):
 
 @dataclass(frozen=True)
 class TrainedModel:
+    """What a defense returns for each training set."""
+
     #: `head.weight`, `head.bias`, and each `body.*` tensor that training changed.
     state: State
     #: For each epoch, `train_loss` (cross-entropy with the targets) and `train_acc` (percent).

@@ -39,11 +39,11 @@ def write_sweep(file, data, records, queries):
 
 def compare(file, home, theirs):
     """Our gain in accuracy for each row, and the median ratio of the distances for each attack and sigma."""
-    opened, gains, ratios = Sweep(file, Workspace(home), ()), [], {}
+    opened, gains, ratios = Sweep(file, Workspace(home)), [], {}
     for trial in opened.trials:
         for sigma, name in trial.rows.items():
             found = json.loads((theirs / f"{trial.settings.frozen}-{sigma:g}.json").read_text())
-            gains.append(opened.state.results[name]["metrics"]["acc"] - found["acc"])
+            gains.append(opened.state.finished[name].result["metrics"]["acc"] - found["acc"])
             scores = safetensors.numpy.load(opened.store.read(names.scores(name)))
             for attack in ("bim", "hsj"):
                 pairs = zip(scores[attack][found["records"]], found[attack], strict=True)

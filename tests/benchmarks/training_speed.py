@@ -5,7 +5,8 @@ import plain
 import torch
 from attack_speed import timed
 
-from doubledip.defenses.registry import NoDefense, Selena
+from doubledip.defenses.none import NoDefense
+from doubledip.defenses.selena import Selena
 from doubledip.models.catalog import Architecture
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
@@ -31,7 +32,7 @@ def ours(frozen, defense, split, device):
         recipe=Recipe(epochs=plain.EPOCHS),
         defense=defense,
         seeds=[0],
-        session=Runtime(),
+        runtime=Runtime(),
     )
     classifier = network.classifier([fitted.state])
     return lambda images: classifier(images)[0]
