@@ -1,12 +1,13 @@
 """A folder of classes, of splits, or of images with their manifest."""
 
-from contextlib import suppress
+import re
 from dataclasses import replace
 
 from doubledip.data.decoding import FORMAT_NAMES, ImageFiles
 from doubledip.data.joining import list_splits
+from doubledip.data.label_columns import FIRST_CHOICES
 from doubledip.data.manifests import Manifest
-from doubledip.data.names import is_group_folder, split_named, splits_in
+from doubledip.data.names import is_group_folder, plain, split_named, splits_in
 from doubledip.data.source import DataSettings, Listing, Unlabelled, a_few, counted, some
 from doubledip.data.tree import UNREADABLE, Tree
 from doubledip.errors import InputError
@@ -18,30 +19,42 @@ def list_folder(tree: Tree, settings: DataSettings) -> Listing:
     if not tree.images:
         raise Unlabelled(f"it holds no images ({FORMAT_NAMES}); give it one subfolder of them per class")
     manifests, faults = _manifests_in(tree, settings)
-    # A table with labels for a few of the images, such as a model's mistakes, is not the dataset's.
-    labelled_rows = sum(len(each.table.lines) for each in manifests.values() if each.has_labels())
-    if labelled_rows and (settings.label_column or 2 * labelled_rows >= len(tree.images)):
-        return _list_manifests(tree, manifests)
-    try:
-        listing = _list_subfolders(tree, settings)
-    except Unlabelled:
-        if not manifests and not faults:
+    if _tables_give_labels(tree, list(manifests.values()), settings):
+        listing = _list_manifests(tree, manifests)
+    else:
+        try:
+            listing = _list_subfolders(tree, settings)
+        except Unlabelled:
+            if manifests:
+                return _list_manifests(tree, manifests)
+            if faults:
+                raise Unlabelled(faults[0]) from None
             raise
-        listing = None
-    if (
-        listing is None
-        or len(set(listing.labels)) < 2
-        or (settings.label_column and listing.labelled_by == FOLDER_NAMES)
-    ):
-        if manifests:
+        wants_table = settings.label_column and listing.labelled_by == FOLDER_NAMES
+        if manifests and (wants_table or len(set(listing.labels)) < 2):
             return _list_manifests(tree, manifests)
-        if faults and (listing is None or settings.label_column):
-            raise Unlabelled(faults[0])
-    assert listing is not None, "without one there is a manifest or a fault"
-    for manifest in manifests.values():
-        listing = _with_groups_of(manifest, listing)
+        if faults and wants_table:
+            raise InputError(faults[0])
+        for manifest in manifests.values():
+            listing = _with_groups_of(manifest, listing)
     unused = [f"a table is not used, nor any group in it; {fault.splitlines()[0]}" for fault in faults]
     return replace(listing, warnings=[*listing.warnings, *unused])
+
+
+def _tables_give_labels(tree: Tree, manifests: list[Manifest], settings: DataSettings) -> bool:
+    """Whether the labels come from the tables rather than from the folders' names."""
+    labelled = [each for each in manifests if each.has_labels()]
+    if settings.label_column or not labelled:
+        return bool(labelled)
+    # A table with labels for a few of the images, such as a model's mistakes, is not the dataset's.
+    if 2 * sum(len(each.table.lines) for each in labelled) < len(tree.images):
+        return False
+    folders = {path.rpartition("/")[0] for path in tree.images}
+    names = {next((name for name in folder.split("/") if not split_named(name)), "") for folder in folders}
+    # `images`, or `part_1` and `part_2`, are not classes.
+    stems = {re.sub(r"[\d_]", "", name).lower() for name in names}
+    storage = len(stems) < 2 or any(re.search("image|img|mask|png|jpe?g|dicom", stem) for stem in stems)
+    return storage or any(plain(each.label_columns[0]) in FIRST_CHOICES for each in labelled)
 
 
 def _with_groups_of(manifest: Manifest, listing: Listing) -> Listing:
@@ -118,9 +131,13 @@ def _list_subfolders(tree: Tree, settings: DataSettings) -> Listing:
         )
     if len(filled) == 1:
         # Archives often unpack into one more folder of their own.
-        with suppress(Unlabelled):
-            if len(set((inner := list_folder(tree.under(filled[0]), settings)).labels)) > 1:
-                return inner
+        inner = tree.under(filled[0])
+        try:
+            if len(set((listing := list_folder(inner, settings)).labels)) > 1:
+                return listing
+        except Unlabelled:
+            if _manifests_in(inner, settings)[0]:
+                raise
     return _list_classes(tree, filled)
 
 

@@ -23,6 +23,13 @@ SPLIT_NAMES = ("split", "set", "subset", "partition", "dataset", "datasplit", "u
 SAMPLE = 20
 
 
+def _splits_by_folder(paths: list[str]) -> list[str] | None:
+    """Each file's split, if the files lie in folders such as `train` and `test`."""
+    folders = [path.rpartition("/")[0] for path in paths]
+    shared = os.path.commonpath(set(folders))
+    return splits_in([folder.removeprefix(shared) for folder in folders])
+
+
 class Manifest:
     """Raises InputError if the table has no column of images. `tree` is its folder, if already walked."""
 
@@ -37,12 +44,12 @@ class Manifest:
 
     def has_labels(self) -> bool:
         try:
-            return bool(self._label_columns)
+            return bool(self.label_columns)
         except InputError:
             return False
 
     def listing(self) -> Listing:
-        table, labelling = self.table, self._label_columns
+        table, labelling = self.table, self.label_columns
         require_values(table, self.image_column, "path")
         labels = read_labels(table, labelling)
         groups = self._groups(besides=labelling)
@@ -57,7 +64,7 @@ class Manifest:
             labels,
             files=[self.path, *paths],
             groups=groups,
-            splits=next(filter(None, splits), None),
+            splits=next(filter(None, splits), None) or _splits_by_folder(paths),
             declared_classes=tuple(labelling) if len(labelling) > 1 else None,
             labelled_by=f"column{'s' * (len(labelling) > 1)} {listed_columns(labelling)} of {self.path.name}",
         )
@@ -71,8 +78,9 @@ class Manifest:
         }
 
     @cached_property
-    def _label_columns(self) -> list[str]:
+    def label_columns(self) -> list[str]:
         taken = [self.image_column, *group_columns(self.table.columns, self.settings.group_column)]
+        taken += [name for name in self.table.columns if plain(name) in SPLIT_NAMES]
         return label_columns(self.table, self.settings.label_column, taken)
 
     def _groups(self, besides: list[str]) -> dict[str, list[str]]:

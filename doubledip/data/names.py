@@ -39,9 +39,10 @@ def split_named(name: str) -> str | None:
 
 
 def splits_in(cells: Sequence[str]) -> list[str] | None:
-    """Each cell's split, if they all name one and some are for training."""
+    """Each cell's split, if they all name one, and some but not all are for training."""
     splits = {cell: split_named(cell) or "" for cell in set(cells)}
-    return [splits[cell] for cell in cells] if all(splits.values()) and "train" in splits.values() else None
+    found = set(splits.values())
+    return [splits[cell] for cell in cells] if "" not in found and found > {"train"} else None
 
 
 def group_columns(columns: Sequence[str], setting: str | None) -> list[str]:

@@ -70,7 +70,8 @@ def list_npz(path: Path, settings: DataSettings) -> Listing:
             split: arrays for split, arrays in by_split.items() if len(arrays) > 1 or _find(arrays, "images")
         }
         if parts:
-            parts["train"] = shared | parts.get("train", {})
+            if "train" in parts or _find(shared, "images"):
+                parts["train"] = shared | parts.get("train", {})
             listing = list_splits({split: split for split in parts}, lambda split: read(parts[split]))
         else:
             listing = read(shared)

@@ -112,6 +112,8 @@ def terminal_table(rows: Sequence[Row]) -> RenderableType:
     notes.append(f"{RISK[access]}: the best attack by someone {attacker}; 50 is a coin toss")
     if missing := dict.fromkeys(name for row in rows for name in missing_attacks(row.details, access)):
         notes.append(f">=: the risk may be far higher, as these have not run in full: {', '.join(missing)}")
+    if any("acc_test" in row.metrics for row in rows):
+        notes.append("acc: on the non-members, and in brackets on the dataset's own test set")
     if any(row.status == "outdated" for row in rows):
         notes.append("outdated: stored by an earlier version of its methods; `doubledip run` replaces it")
     warnings = sum(bool(row.warnings) for row in rows)
@@ -136,6 +138,7 @@ def _figures(row: Row, access: AttackerAccess) -> list[Text]:
         f"{row.metrics[name]:.1f}" if name in row.metrics else ""
         for name in ("acc", risk, f"{risk}_low", f"{risk}_high", "asr_proven")
     )
+    acc += f" ({row.metrics['acc_test']:.1f})" if "acc_test" in row.metrics else ""
     asr = f">={asr}" if missing_attacks(row.details, access) else asr
     by = row.details.get("behind", {}).get(risk, "") + ("!" if row.warnings else "")
     by = "outdated" if row.status == "outdated" else by

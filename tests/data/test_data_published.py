@@ -93,10 +93,15 @@ def test_a_name_in_two_folders_needs_image_folder(save, load, images, table):
     )
 
 
-def test_a_table_beside_class_folders_gives_the_patients(tmp_path, save, load, images):
+@pytest.mark.parametrize("other", ["grade", "age"])
+def test_a_table_beside_class_folders_gives_the_patients_but_not_the_classes(
+    tmp_path, save, load, images, other
+):
     for row, image in enumerate(images):
         save(f"set/{LABELS[row]}/s{row}.png", image)
-    (tmp_path / "set/meta.csv").write_text("image,patient\n" + "".join(f"s{i},{i // 3}\n" for i in range(12)))
+    (tmp_path / "set/meta.csv").write_text(
+        f"image,patient,{other}\n" + "".join(f"s{i},{i // 3},{i % 4}\n" for i in range(12))
+    )
     assert (
         load("set").catalog.fingerprint == from_arrays(images, LABELS, np.arange(12) // 3).catalog.fingerprint
     )
@@ -146,6 +151,14 @@ def test_splits_in_tables(load, images, table):
     assert_split(load("data"), images, range(8), range(8, 12))
     table("id,label,Split", lambda i: f"s{i},{LABELS[i]},{'TRAIN' if i < 8 else 'test'}")
     assert_split(load("data/list.csv"), images, range(8), range(8, 12))
+
+
+@pytest.mark.parametrize("path", ["set", "set/meta.csv"])
+def test_one_table_for_images_in_split_folders(tmp_path, save, load, images, path):
+    for row, image in enumerate(images):
+        save(f"set/{'train' if row < 8 else 'test'}_images/s{row}.png", image)
+    (tmp_path / "set/meta.csv").write_text("id,dx\n" + "".join(f"s{i},{LABELS[i]}\n" for i in range(12)))
+    assert_split(load(path), images, range(8), range(8, 12))
 
 
 def test_a_test_set_that_lies_apart(tmp_path, load, images):

@@ -78,6 +78,7 @@ def test_a_model_is_trained_tested_and_served_on_the_data_as_it_is(tmp_path, inp
     )
     (row,) = run_bare(file, home).to_dict("records")
     assert (row["acc"], row["acc_test"]) == (100, 75)
+    assert "100.0 (75.0)" in doubledip.results(file, format="table", home=home)
 
     records = doubledip.records(file, home=home)
     numbers = records["record"].str.extract(r"x(\d+)\.png")[0].astype(int)
