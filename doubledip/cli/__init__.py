@@ -10,6 +10,8 @@ from doubledip.cli.options import app
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The names of classes and files may hold characters that the terminal's encoding lacks.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="doubledip")
     except InputError as error:
