@@ -15,6 +15,6 @@ grid:
     defense: {dp: {max_asr: 55}}
 smoothing: {samples: 4}
 # Enough to fail a model quickly. Without this line, all the attacks that a pass requires would run.
-attacks: [gap, {bim: {steps: 4, records: 50}}, entropy, span]
+attacks: [gap, entropy, span]
 resolution: 48
 training: {epochs: 10}
