@@ -2,8 +2,6 @@
 
 import json
 import os
-import tempfile
-from pathlib import Path
 from typing import Any, Unpack
 
 from doubledip.api.places import Places
@@ -25,9 +23,7 @@ def describe_data(
         raise InputError(f'--format: "{format}" is unknown; {suggest(str(format), ["table", "json"])}')
     typed = flatten(parse_overrides(overrides), list(DataOptions.model_fields), "--set ")
     options, workspace = validate(DataOptions, typed, "--set"), Workspace(**places)
-    # Looking at data makes no workspace, but one that exists keeps the result for later commands.
-    with tempfile.TemporaryDirectory() as scratch:
-        cache = workspace.cache if workspace.home.is_dir() else Path(scratch)
+    with workspace.cache_or_scratch() as cache:
         dataset = open_dataset(data, cache, options, image_size=options.image_size)
     facts = describe(dataset.catalog)
     if format == "table":

@@ -17,5 +17,7 @@ class Places(TypedDict, total=False):
 
 def open_workspace(places: Places) -> Workspace:
     workspace = Workspace(**places)
+    if workspace.exists and not workspace.read_only:
+        workspace.create()  # A copy of a workspace may have lost its permissions.
     follow_move(workspace)
     return workspace

@@ -139,6 +139,9 @@ def report(
     from doubledip.reporting.report import render_report, write_report
 
     sweeps, judged = _judge(sweep, max_asr, access, overrides, places)
+    for each in sweeps:
+        if not each.state.finished:
+            each.require_started()
     option = workspace_option(sweeps[0].workspace)
     page = render_report(
         ", ".join(each.name for each in sweeps),
@@ -149,7 +152,7 @@ def report(
     )
     write_report(Path(out), page)
     uri = next((row.model_uri for row in (judged.row, *judged.rows) if row and row.model_uri), None)
-    if uri and len(sweeps) == 1:
+    if uri and len(sweeps) == 1 and not sweeps[0].workspace.read_only:
         from doubledip.tracking.experiment import Experiment
 
         Experiment(sweeps[0].workspace, sweeps[0].name).attach_report(page, uri.split("/")[1])

@@ -146,7 +146,8 @@ def _cached_catalog(listing: Listing, source: Source, cache: Path) -> Catalog:
         if (stored := file.read_bytes()).startswith(stamp):
             return Catalog.from_bytes(stored.removeprefix(stamp))
     catalog = _catalog(listing, source)
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+    # A cache that cannot be written only costs time.
+    with suppress(OSError), tempfile.TemporaryDirectory(dir=cache) as scratch:
         Path(scratch, file.name).write_bytes(stamp + catalog.to_bytes())
         Path(scratch, file.name).replace(file)
     return catalog

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import ray
+from ray._common.utils import get_default_system_temp_dir
 from ray._private import ray_constants
 from ray._private.state import state as ray_state
 from ray._raylet import GcsClient  # type: ignore[attr-defined]
@@ -31,6 +32,7 @@ CLOSED_PROXY = {
     }.items()
     for name in (lower, lower.upper())
 }
+LONGEST_TEMP_DIR = 35
 QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
@@ -64,7 +66,9 @@ def _loopback_only() -> Iterator[None]:
 
 def _start() -> None:
     own_proxy = {name: os.environ.get(name, "") for name in CLOSED_PROXY}
-    with variables(CLOSED_PROXY):
+    # Ray makes sockets in the temporary folder, and the system limits the length of a socket's path.
+    too_long = len(os.fsencode(get_default_system_temp_dir())) > LONGEST_TEMP_DIR
+    with variables(CLOSED_PROXY | ({"RAY_TMPDIR": "/tmp"} if too_long else {})):
         ray.init(
             address="local",
             include_dashboard=False,

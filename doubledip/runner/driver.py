@@ -50,6 +50,7 @@ class Driver:
         return self.progress.time_left(self.schedule.done, self.schedule.total, self.cores)
 
     def _tick(self) -> None:
+        self.claim.check()
         running = [scheduled for scheduled in self.schedule.started.values() if scheduled.activity]
         self.claim.running = {
             (scheduled.parent or scheduled).job.model.name: scheduled.activity for scheduled in running

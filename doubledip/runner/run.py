@@ -4,11 +4,9 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from doubledip.errors import InputError
 from doubledip.pipeline.trial import Trial
 from doubledip.runner.progress import Progress
-from doubledip.storage.lease import holder, lease
-from doubledip.sweep.manifest import Manifest
+from doubledip.storage.lease import lease
 from doubledip.sweep.staging import stage
 from doubledip.sweep.state import Failure
 from doubledip.sweep.sweep import Sweep
@@ -16,14 +14,12 @@ from doubledip.sweep.sweep import Sweep
 
 def run_sweep(sweep: Sweep, address: str | None, *, resume: bool) -> None:
     """Run the unfinished trials and bring MLflow up to date. `sweep.state` then tells how each ended."""
-    if resume and not Manifest.load(sweep.store, sweep.name):
-        raise InputError(
-            f'{sweep.file.file}: sweep "{sweep.name}" was never started in {sweep.store.location}; '
-            "start it with `doubledip run`, or check --home and --store"
-        )
+    if resume:
+        sweep.require_started()
     _create_store(sweep)
     progress, failures = Progress(), dict[str, Failure]()
     with lease(sweep.store, sweep.name) as claim, contextlib.ExitStack() as stack:
+        sweep.store.discard_damaged()
         unfinished = _stage(sweep, progress)
 
         def track() -> Callable[[list[Trial]], None]:
@@ -55,9 +51,9 @@ def submit_sweep(sweep: Sweep, address: str | None) -> str:
     check_destinations(sweep.workspace)
     submitter = Submitter(address)
     _create_store(sweep)
-    if claim := holder(sweep.store, sweep.name):
-        raise claim.refusal(sweep.name)
-    _stage(sweep, Progress())
+    with lease(sweep.store, sweep.name):
+        sweep.store.discard_damaged()
+        _stage(sweep, Progress())
     return submitter.submit(sweep.name, sweep.workspace)
 
 

@@ -16,36 +16,47 @@ SPLIT_VERSION = 2
 TRAINING_VERSION = 2
 SCORING_VERSION = 2
 
-#: The folders that are listed as a whole.
-SPLITS, MODELS, ROWS, FAILURES = "splits", "models", "rows", "failures"
+#: The store's folders: what sweeps read, what they compute, and the store's own bookkeeping.
+INPUTS = CATALOGS, SPLITS, WEIGHTS, CODE = "catalogs", "splits", "weights", "code"
+OUTPUTS = MODELS, ATTACKS, ROWS, SCORES, FINDINGS, FAILURES, CHECKPOINTS = (
+    "models",
+    "attacks",
+    "rows",
+    "scores",
+    "findings",
+    "failures",
+    "checkpoints",
+)
+BOOKKEEPING = SWEEPS, FACTS, LEASES, DAMAGED = "sweeps", "facts", "leases", "damaged"
+FOLDERS = (*INPUTS, *OUTPUTS, *BOOKKEEPING)
 
 
 def sweep(name: str) -> str:
     """The sweep as it was last started."""
-    return f"sweeps/{key(name)}"
+    return f"{SWEEPS}/{key(name)}"
 
 
 def leases(sweep_name: str) -> str:
     """The folder in which drivers claim a sweep."""
-    return f"leases/{key(sweep_name)}"
+    return f"{LEASES}/{key(sweep_name)}"
 
 
 def code(file: str) -> str:
     """A user's Python file, whose name is the digest of its content."""
-    return f"code/{file}"
+    return f"{CODE}/{file}"
 
 
 def catalog(fingerprint: str) -> str:
-    return f"catalogs/{fingerprint}"
+    return f"{CATALOGS}/{fingerprint}"
 
 
 def facts(backbone: str, resolution: int | None) -> str:
-    return f"facts/{key(backbone, resolution)}"
+    return f"{FACTS}/{key(backbone, resolution)}"
 
 
 def weights(backbone: str, source: str) -> str:
     """Pretrained weights. `source` is their name on a hub, or the digest of their content."""
-    return f"weights/{key(backbone, source)}"
+    return f"{WEIGHTS}/{key(backbone, source)}"
 
 
 def split(fingerprint: str, size: int, seed: int, canaries: int = 0, *, shadow: bool = False) -> str:
@@ -78,8 +89,9 @@ def attack(
     sigma: float,
     samples: int,
 ) -> str:
-    """What one attack measured on these records of a split."""
-    return f"attacks/{key(method.identity, model_digest, references_digest, split, records, sigma, samples)}"
+    """What one attack measured on these records of a split. The name starts with the model's digest."""
+    parts = method.identity, model_digest, references_digest, split, records, sigma, samples
+    return f"{ATTACKS}/{model_digest.split()[0]}-{key(*parts)}"
 
 
 def row(model: str, evaluation: object) -> str:
@@ -89,12 +101,12 @@ def row(model: str, evaluation: object) -> str:
 
 def scores(row: str) -> str:
     """A row's score for each record. These name the members, so they never leave the store unasked."""
-    return f"scores/{hash_of(row)}"
+    return f"{SCORES}/{hash_of(row)}"
 
 
 def findings(model_digest: str) -> str:
     """The folder in which every row that measures these weights lists what its attacks found."""
-    return f"findings/{model_digest}"
+    return f"{FINDINGS}/{model_digest}"
 
 
 def failure(rows: Sequence[str]) -> str:
@@ -104,7 +116,12 @@ def failure(rows: Sequence[str]) -> str:
 
 def checkpoints(unfinished: str) -> str:
     """The folder of checkpoints of the model or attack that will be stored as `unfinished`."""
-    return f"checkpoints/{hash_of(unfinished)}"
+    return f"{CHECKPOINTS}/{hash_of(unfinished)}"
+
+
+def damage_note(name: str) -> str:
+    """A reader's note that the blob `name` failed its check."""
+    return f"{DAMAGED}/{key(name)}"
 
 
 def hash_of(name: str) -> str:

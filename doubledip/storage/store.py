@@ -1,24 +1,23 @@
 """The store: named blobs on a disk, NFS or S3, written atomically and checked when read."""
 
 import contextlib
-import hashlib
+import errno
 import json
-import os
-import shutil
-import struct
-import uuid
+import stat
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from doubledip.errors import InputError
+from doubledip.storage import blobs, names
+from doubledip.storage.files import Bucket, Folder, close_to_others
 
 FORMAT = 1
 STAMP = "format.json"
-#: Before each blob: its length and the first half of its SHA-256.
-HEADER = struct.Struct("<Q16s")
+#: A read that overlaps a write looks damaged on S3 and raises ESTALE on NFS, so it is tried after each pause.
+PAUSES = (0.0, 0.02, 0.1, 0.3)
 T = TypeVar("T")
 
 
@@ -26,38 +25,42 @@ class Store:
     def __init__(self, location: str | Path) -> None:
         self.remote = "://" in str(location)
         self.location = str(location if self.remote else Path(location).expanduser().absolute())
+        self.files = Bucket(self.location) if self.remote else Folder(self.location)
         self._damaged: list[str] = []
-
-    @cached_property
-    def _root(self) -> tuple[Any, str]:
-        from pyarrow import fs
-
-        return fs.FileSystem.from_uri(self.location) if self.remote else (fs.LocalFileSystem(), self.location)
 
     def open(self, *, create: bool) -> None:
         """Refuse a store that is out of reach or of a later format; stamp a new one."""
         try:
-            if create and not self.remote:
-                Path(self.location).mkdir(mode=0o700, parents=True, exist_ok=True)
             found = self.format()
-            if found is None and create:
-                self._put(STAMP, json.dumps({"format": FORMAT}).encode())
+            if found not in (None, FORMAT):
+                raise InputError(
+                    f"{self.location}: the store has format {found}, not {FORMAT}; upgrade doubledip"
+                )
+            if create and not self.remote:
+                self._make_private()
+            if create and found is None:
+                self.files.put(STAMP, json.dumps({"format": FORMAT}).encode())
         except (OSError, ValueError) as error:
             raise self.unusable(error) from None
-        if found not in (None, FORMAT):
-            raise InputError(
-                f"{self.location}: the store has format {found}, not {FORMAT}; upgrade doubledip"
-            )
+
+    def _make_private(self) -> None:
+        """The root may be a mount point that others use too, so it is the folders in it that are closed."""
+        root = Path(self.location)
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The set-group-ID bit is how a folder is marked as belonging to a team.
+        team = bool(root.stat().st_mode & stat.S_ISGID)
+        for folder in map(root.joinpath, names.FOLDERS):
+            folder.mkdir(mode=0o770 if team else 0o700, exist_ok=True)
+            close_to_others(folder, keep_group=team)
 
     def unusable(self, error: Exception) -> InputError:
         remedy = "check its free space, its permissions, and --store or --home"
         return InputError(f"{self.location}: the store cannot be used: {error}; {remedy}")
 
     def format(self) -> int | None:
-        files, root = self._root
         try:
-            with files.open_input_stream(f"{root}/{STAMP}") as stream:
-                return json.loads(stream.read())["format"]
+            with self.files.open(STAMP) as file:
+                return json.loads(file.read())["format"]
         except FileNotFoundError:
             return None
         except json.JSONDecodeError:
@@ -71,9 +74,7 @@ class Store:
 
     def write(self, name: str, payload: bytes) -> str:
         """Returns the payload's digest."""
-        digest = hashlib.sha256(payload).digest()[:16]
-        self._put(name, HEADER.pack(len(payload), digest), payload)
-        return digest.hex()
+        return blobs.write(self.files, name, payload).hex()
 
     def read(self, name: str) -> bytes | None:
         """None if the blob is missing or damaged."""
@@ -99,22 +100,31 @@ class Store:
         return None if payload is None else json.loads(payload)
 
     def delete(self, name: str) -> None:
-        files, root = self._root
-        with contextlib.suppress(FileNotFoundError):
-            files.delete_file(f"{root}/{name}")
+        blobs.delete(self.files, name)
 
     def delete_folder(self, folder: str) -> None:
-        for name in self.names(folder):
-            self.delete(name)
-        if not self.remote:
-            shutil.rmtree(Path(self.location, folder), ignore_errors=True)
+        self.files.delete_folder(folder)
+
+    def discard_damaged(self) -> None:
+        """Delete the blobs that readers have found damaged, if they still are, so that they are made again.
+
+        `digest` cannot see a changed byte, and would go on counting such a blob as done.
+        """
+        for note in self.names(names.DAMAGED):
+            if (name := self.read_json(note)) and self.read(name) is None:
+                self.delete(name)
+            self.delete(note)
+
+    def share(self, name: str, copy: Path) -> None:
+        """Keep only once what a blob has in common with a file, if the two lie on the same disk."""
+        if isinstance(self.files, Folder) and (payload := self.read(name)):
+            with contextlib.suppress(OSError):  # They are on two disks, or this one has no hard links.
+                blobs.share(self.files, name, payload, copy)
 
     def names(self, folder: str) -> set[str]:
-        from pyarrow import fs
-
-        files, root = self._root
-        found = files.get_file_info(fs.FileSelector(f"{root}/{folder}", allow_not_found=True))
-        return {f"{folder}/{info.base_name}" for info in found if info.is_file and info.base_name[0] != "."}
+        """The blobs in a folder. Files with a dot before their name are still being written."""
+        found = self.files.sizes(folder, deep=False)
+        return {name for name in found if "/." not in name and not name.endswith(blobs.SHARED)}
 
     def collect(self, folder: str, names: Iterable[str], get: Callable[[str], T | None]) -> dict[str, T]:
         """`get` for each of `names` that `folder` holds intact. Many names share one listing."""
@@ -134,37 +144,18 @@ class Store:
             return dict((pool.map if self.remote else map)(read, folders))
 
     def _get(self, name: str, *, whole: bool) -> bytes | None:
-        files, root = self._root
-        try:
-            with files.open_input_file(f"{root}/{name}") as file:
-                length, digest = HEADER.unpack(file.read(HEADER.size).ljust(HEADER.size, b"\xff"))
-                if file.size() == HEADER.size + length:
-                    if not whole:
-                        return digest
-                    payload = file.read(length)
-                    if hashlib.sha256(payload).digest()[:16] == digest:
-                        return payload
-                    # A check of the length alone would go on trusting it.
-                    self.delete(name)
-        except FileNotFoundError:
-            return None
+        for pause in PAUSES:
+            time.sleep(pause)
+            try:
+                if (found := blobs.read(self.files, name, whole=whole)) is not None:
+                    return found
+            except FileNotFoundError:
+                return None
+            except OSError as error:
+                if error.errno != errno.ESTALE or pause == PAUSES[-1]:
+                    raise
         self._damaged.append(name)
+        if whole and not name.startswith((names.DAMAGED, names.LEASES)):
+            with contextlib.suppress(OSError):  # The store may be read-only.
+                self.write_json(names.damage_note(name), name)
         return None
-
-    def _put(self, name: str, *parts: bytes) -> None:
-        if self.remote:
-            files, root = self._root
-            with files.open_output_stream(f"{root}/{name}", compression=None) as stream:
-                stream.writelines(parts)
-            return
-        path = Path(self.location, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{uuid.uuid4().hex}")
-        try:
-            with partial.open("wb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)

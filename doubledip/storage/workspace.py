@@ -1,12 +1,20 @@
 """Where a user's work lies: the workspace folder, the store and the tracking server."""
 
+import contextlib
 import os
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 from doubledip.errors import InputError
-from doubledip.storage.store import Store
+from doubledip.storage.files import close_to_others
+from doubledip.storage.store import STAMP, Store
 
 PathLike = str | os.PathLike[str]
+
+#: All that doubledip puts into a workspace.
+ENTRIES = ("store", "cache", "artifacts", "mlflow.db", "mlflow.db-journal", "ui.log", ".mlflow.lock")
 
 
 class Workspace:
@@ -19,11 +27,12 @@ class Workspace:
         self.cache = self.home / "cache"
         self.database = self.home / "mlflow.db"
         self.artifacts = self.home / "artifacts"
-        own = f"sqlite:///{self.database}"
-        self.tracking_uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or own
+        #: The URI of the workspace's own database. Two characters of a path would mean something else in it.
+        self.own_uri = "sqlite:///" + str(self.database).replace("%", "%25").replace("?", "%3F")
+        self.tracking_uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or self.own_uri
         #: Whether MLflow's database is this workspace's own.
         self.embedded = self.tracking_uri.startswith("sqlite:///") and self.database == (
-            Path(self.tracking_uri.removeprefix("sqlite:///")).resolve()
+            Path(unquote(self.tracking_uri.removeprefix("sqlite:///"))).resolve()
         )
         if "://" not in self.tracking_uri.replace("databricks", "://") or self.tracking_uri.startswith(
             "file:"
@@ -33,14 +42,37 @@ class Workspace:
                 "use http://HOST:PORT or sqlite:///FILE"
             )
 
+    @property
+    def exists(self) -> bool:
+        return self.database.is_file() or (self.home / "store" / STAMP).is_file()
+
+    @property
+    def read_only(self) -> bool:
+        return self.home.is_dir() and not os.access(self.home, os.W_OK)
+
     def create(self) -> None:
         """The workspace is as sensitive as the data: only its owner may read it, and git ignores it."""
-        if self.home.is_dir():
-            return
+        if self.read_only:
+            raise InputError(f"--home: {self.home} is read-only; make it writable, or work on a copy")
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.home / ".gitignore").write_text("*\n")
+            for folder in (self.cache, self.artifacts, *([] if self.named_store else [self.home / "store"])):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            found = {entry.name for entry in self.home.iterdir()} - {".gitignore"}
+            for name in found & set(ENTRIES):
+                close_to_others(self.home / name)
+            # A folder with other files in it, such as a project's own, stays open and in git.
+            if alone := found <= set(ENTRIES):
+                close_to_others(self.home)
+            if not (ignore := self.home / ".gitignore").exists():
+                ignore.write_text("*\n" if alone else "".join(f"/{name}\n" for name in ENTRIES))
         except OSError as error:
             raise InputError(
                 f"--home: {self.home} cannot be made: {error.strerror}; choose another"
             ) from None
+
+    @contextlib.contextmanager
+    def cache_or_scratch(self) -> Iterator[Path]:
+        """The cache, if there is one. Only looking at data or at a sweep makes no workspace."""
+        with tempfile.TemporaryDirectory() as scratch:
+            yield self.cache if self.cache.is_dir() else Path(scratch)

@@ -102,8 +102,10 @@ class Inputs:
         options = self.sweep.settings.for_reading() | location.for_reading()
         test = self.sweep.path(location.test) if location.test else None
         source = Source(name=name, path=path, test=test, image_size=settings.image_size, **options)
-        self.workspace.create()
-        dataset = scan(source, self.workspace.cache, download=self.fetch and not self.stored)
+        if self.fetch:
+            self.workspace.create()
+        with self.workspace.cache_or_scratch() as cache:
+            dataset = scan(source, cache, download=self.fetch and not self.stored)
         # A stored sweep means the images that were staged, whatever this machine has at that path.
         if remembered and (not dataset or (self.stored and dataset.catalog.fingerprint != staged)):
             return Data(name, remembered)
@@ -208,6 +210,7 @@ class Inputs:
             raise self.sweep.error("backbone", error) from None
         if self.fetch:
             self.workspace.create()
+            self.workspace.store.open(create=True)
             self.workspace.store.write_json(stored, facts.model_dump(mode="json"))
         return facts
 

@@ -23,6 +23,7 @@ from doubledip.storage.workspace import Workspace
 from doubledip.sweep.history import History
 from doubledip.sweep.inputs import Inputs
 from doubledip.sweep.locate import SweepLike, locate
+from doubledip.sweep.manifest import Manifest
 from doubledip.sweep.state import State
 from doubledip.sweep.trials import plan_trials
 
@@ -51,6 +52,14 @@ class Sweep:
         for report in self.store.take_reports():
             print(report, file=sys.stderr)
         return state
+
+    def require_started(self) -> None:
+        """Refuse a sweep that the store does not know, as when a command is run in the wrong folder."""
+        if not Manifest.load(self.store, self.name):
+            raise InputError(
+                f'{self.file.file}: sweep "{self.name}" was never started in {self.store.location}; '
+                "start it with `doubledip run`, or check --home and --store"
+            )
 
     def read_state(self, trials: list[Trial]) -> State:
         """What the store holds of these trials now."""

@@ -22,7 +22,7 @@ from doubledip.reporting.distributions import distributions_page
 from doubledip.serving.folder import write_folder
 from doubledip.storage import names
 from doubledip.storage.workspace import Workspace
-from doubledip.tracking.database import EMBEDDED
+from doubledip.tracking.database import EMBEDDED, artifact_folder
 from doubledip.tracking.runs import CONTENT, MODEL, ROW, Run, RunContent, Served, served
 
 #: A marker that follows each weights file, since an upload can be cut short.
@@ -35,11 +35,13 @@ def without_retries() -> AbstractContextManager[None]:
 
 
 def open_client(workspace: Workspace) -> MlflowClient:
-    if not workspace.embedded:
+    if not workspace.embedded or workspace.read_only:
         return MlflowClient(workspace.tracking_uri)
     workspace.create()
     # Two processes that create the schema at once both fail.
     with FileLock(workspace.home / ".mlflow.lock"):
+        if not workspace.database.exists():  # SQLite would make a file that all can read.
+            workspace.database.touch(mode=0o600)
         return MlflowClient(workspace.tracking_uri)
 
 
@@ -71,10 +73,20 @@ class Experiment:
             self.client.restore_experiment(found.experiment_id)
         self.id = found.experiment_id
         self.artifacts = get_artifact_repository(found.artifact_location, tracking_uri=workspace.tracking_uri)
+        #: Where its artifacts lie, if that is in the workspace.
+        self.folder = artifact_folder(workspace, found.artifact_location)
         listed = [Path(file.path) for file in self.artifacts.list_artifacts(WEIGHTS_FOLDER)]
         self.weights = {file.stem for file in listed if file.suffix == DONE}
         self.runs = find_runs(self.client, sweep)
+        self._forget_deleted_files()
         self._catalog = cache(lambda name: Catalog.from_bytes(self.store.require(names.catalog(name))))
+
+    def _forget_deleted_files(self) -> None:
+        """A run whose files have been deleted counts as not written, so `show` writes them again."""
+        present = {Path(file.path).name for file in self.artifacts.list_artifacts()}
+        for row, run in self.runs.items():
+            if run.content and (run.id not in present or not (self.weights or run.model[0] == "none")):
+                self.runs[row] = replace(run, content="deleted")
 
     def active(self) -> bool:
         return self.client.get_experiment(self.id).lifecycle_stage == "active"
@@ -170,4 +182,7 @@ class Experiment:
                     Path(scratch, file).write_bytes(payload)
                     self.artifacts.log_artifact(str(Path(scratch, file)), WEIGHTS_FOLDER)
             self.weights.add(name)
+            blob = {released.card.base: target.weights, released.card.trained: target.name}.get(name)
+            if blob and self.folder:
+                self.store.share(blob, self.folder / WEIGHTS_FOLDER / name)
         return released.card.model_copy(update={"experiment_id": self.id})

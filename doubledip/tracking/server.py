@@ -13,6 +13,11 @@ from doubledip.errors import InputError
 from doubledip.storage.workspace import Workspace
 from doubledip.tracking.experiment import open_client
 
+OPEN_TO_OTHERS = (
+    "The UI has no password: while it runs, every user of this machine can open it, download the models' "
+    "weights, and change or delete runs."
+)
+
 
 def serve(workspace: Workspace, port: int) -> None:
     """Run the server until interrupted."""
@@ -36,6 +41,8 @@ def serve(workspace: Workspace, port: int) -> None:
         "--port",
         str(port),
     ]
+    workspace.create()
+    print(OPEN_TO_OTHERS, file=sys.stderr)
     with (workspace.home / "ui.log").open("w") as log:
         server = psutil.Popen(
             [sys.executable, "-m", "mlflow", "server", *options],

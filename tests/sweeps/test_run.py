@@ -133,6 +133,7 @@ def test_the_ui_serves_the_runs_on_loopback_and_stops_whole(ran, tmp_path):
     port = free_port()
     with Launched([*COMMAND, "ui", "--home", ran.home, "--port", port], tmp_path / "log") as ui:
         ui.until(lambda: f"http://127.0.0.1:{port}/#/experiments/1/runs" in ui.log.read_text())
+        assert "every user of this machine can open it" in ui.log.read_text()
         assert_tracked(runs(f"http://127.0.0.1:{port}"), ran.results)
         assert urllib.request.urlopen(f"http://127.0.0.1:{port}").status == 200
         assert {c.laddr.ip for each in ui.family() for c in each.net_connections()} == {"127.0.0.1"}
