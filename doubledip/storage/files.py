@@ -4,8 +4,9 @@ import contextlib
 import errno
 import os
 import shutil
+import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +17,17 @@ class Folder:
 
     def __init__(self, root: str) -> None:
         self.root = Path(root)
+
+    @property
+    def _team(self) -> bool:
+        """The set-group-ID bit is how a folder is marked as belonging to a team."""
+        return bool(self.root.stat().st_mode & stat.S_ISGID)
+
+    def make_private(self, folders: Iterable[str]) -> None:
+        """The root may be a mount point that others use too, so it is the folders in it that are closed."""
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in folders:
+            close_to_others(self.root / folder, keep_group=self._team)
 
     def open(self, name: str) -> BinaryIO:
         try:
@@ -41,7 +53,10 @@ class Folder:
 
     def put(self, name: str, *parts: bytes) -> None:
         path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.is_dir():
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.root / Path(name).parts[0]).mkdir(mode=0o770 if self._team else 0o700, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial, partial.open("wb") as file:
             file.writelines(parts)
             file.flush()

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import json
-import stat
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 from doubledip.errors import InputError
 from doubledip.storage import blobs, names
-from doubledip.storage.files import Bucket, Folder, close_to_others
+from doubledip.storage.files import Bucket, Folder
 
 FORMAT = 1
 STAMP = "format.json"
@@ -36,22 +35,12 @@ class Store:
                 raise InputError(
                     f"{self.location}: the store has format {found}, not {FORMAT}; upgrade doubledip"
                 )
-            if create and not self.remote:
-                self._make_private()
+            if create and isinstance(self.files, Folder):
+                self.files.make_private(names.FOLDERS)
             if create and found is None:
                 self.files.put(STAMP, json.dumps({"format": FORMAT}).encode())
         except (OSError, ValueError) as error:
             raise self.unusable(error) from None
-
-    def _make_private(self) -> None:
-        """The root may be a mount point that others use too, so it is the folders in it that are closed."""
-        root = Path(self.location)
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # The set-group-ID bit is how a folder is marked as belonging to a team.
-        team = bool(root.stat().st_mode & stat.S_ISGID)
-        for folder in map(root.joinpath, names.FOLDERS):
-            folder.mkdir(mode=0o770 if team else 0o700, exist_ok=True)
-            close_to_others(folder, keep_group=team)
 
     def unusable(self, error: Exception) -> InputError:
         remedy = "check its free space, its permissions, and --store or --home"
