@@ -8,6 +8,7 @@ from doubledip.errors import InputError as InputError
 
 if TYPE_CHECKING:
     from doubledip.api.auditing import audit as audit
+    from doubledip.api.cleaning import clean as clean
     from doubledip.api.datasets import describe_data as describe_data
     from doubledip.api.reading import model_uris as model_uris
     from doubledip.api.reading import plan as plan
@@ -38,6 +39,7 @@ _PUBLIC = {
     "api.running": ("run", "resume", "submit", "follow"),
     "api.reading": ("plan", "status", "results", "verdict", "report", "model_uris", "records", "ui"),
     "api.auditing": ("audit",),
+    "api.cleaning": ("clean",),
     "api.datasets": ("describe_data",),
     "api.serving": ("load_model", "predict", "export"),
     "attacks.base": ("Attack",),

@@ -149,3 +149,20 @@ def records(sweep: Sweep, **shared: Any) -> None:
 def ui(port: int = 5000, home: Home = None, tracking_uri: Tracking = None) -> None:
     """Serve the MLflow UI on this workspace, on loopback."""
     doubledip.ui(port=port, home=home, tracking_uri=tracking_uri)
+
+
+@app.command()
+def clean(
+    sweep: Annotated[str | None, typer.Argument(metavar="[SWEEP]", help="Delete all of this sweep.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be deleted.")] = False,
+    format: Listing = "table",
+    home: Home = None,
+    store: Store = None,
+    tracking_uri: Tracking = None,
+) -> None:
+    """Delete what no sweep needs, and all that came from withdrawn images."""
+    sys.stdout.write(
+        doubledip.clean(
+            sweep, dry_run=dry_run, format=format, home=home, store=store, tracking_uri=tracking_uri
+        )
+    )

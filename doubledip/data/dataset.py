@@ -13,7 +13,7 @@ from doubledip.data.images import empty_images, fit
 from doubledip.data.labels import essence
 from doubledip.data.memory import check_memory
 from doubledip.data.similarity import thumbnail
-from doubledip.data.source import Picture, Pixels, Shape, some
+from doubledip.data.source import Picture, Pixels, Shape, Source, some
 from doubledip.errors import InputError
 
 
@@ -23,6 +23,8 @@ class Dataset:
     name: str
     catalog: Catalog
     pixels: Pixels
+    #: Where it was read from; None for arrays.
+    source: Source | None = None
 
     @property
     def test(self) -> "Dataset | None":
@@ -63,12 +65,15 @@ class Dataset:
             wanted = list(map(bytes, digests))
             known = dict(zip(map(bytes, self.catalog.digests), self.catalog.positions.tolist(), strict=True))
         else:
-            every = np.sort(np.concatenate([each.catalog.positions for each in (self, self.test) if each]))
-            shape, wanted = (images.shape[1], images.shape[2]), list(map(digest, images))
-            found = self.pixels.each(every, lambda picture: digest(fit(picture.pixels, shape, None)))
-            known = dict(zip(found, every.tolist(), strict=True))
+            wanted, known = list(map(digest, images)), self.format1_rows((images.shape[1], images.shape[2]))
         rows = [known.get(each, -1) for each in wanted]
         return ["?" if row < 0 else self.pixels.name(row) for row in rows], np.array(rows)
+
+    def format1_rows(self, shape: Shape) -> dict[bytes, int]:
+        """Each image's row, by its digest in format 1, which hashed it after resizing it to `shape`."""
+        every = np.sort(np.concatenate([each.catalog.positions for each in (self, self.test) if each]))
+        found = self.pixels.each(every, lambda picture: digest(fit(picture.pixels, shape, None)))
+        return dict(zip(found, every.tolist(), strict=True))
 
     def names(self, indices: ArrayLike) -> list[str]:
         """Each record's file, or "row N" counted from 0."""

@@ -55,7 +55,7 @@ def scan(source: Source, cache: Path, *, download: bool, single_class_ok: bool =
                 f'every image is in the class "{listing.labels[0]}", and a classifier needs two or more; '
                 "give one subfolder or label per class:" + some([listing.pixels.name(0)])
             )
-    return _at_size(Dataset(name, catalog, listing.pixels), source.image_size)
+    return _at_size(Dataset(name, catalog, listing.pixels, source), source.image_size)
 
 
 def from_arrays(

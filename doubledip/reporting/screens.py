@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from rich.filesize import decimal
+
 from doubledip.pipeline.cost import clock, wall_seconds
 from doubledip.pipeline.rows import grouped
 
@@ -38,6 +40,7 @@ def plan_screen(trials: Lines, max_asr: float) -> Iterator[str]:
     if finished < len(trials):
         seconds, cores = wall_seconds([trial["core_seconds"] for trial in trials])
         yield f"Expected time: {clock(seconds)} on this machine's {cores} cores, without a GPU"
+        yield f"Expected disk space: up to {decimal(sum(trial['disk_bytes'] for trial in trials))} more"
 
 
 def status_screen(trials: Lines) -> Iterator[str]:

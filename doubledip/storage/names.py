@@ -27,13 +27,29 @@ OUTPUTS = MODELS, ATTACKS, ROWS, SCORES, FINDINGS, FAILURES, CHECKPOINTS = (
     "failures",
     "checkpoints",
 )
-BOOKKEEPING = SWEEPS, FACTS, LEASES, DAMAGED = "sweeps", "facts", "leases", "damaged"
-FOLDERS = (*INPUTS, *OUTPUTS, *BOOKKEEPING)
+SWEEPS, FACTS, LEASES, DAMAGED = "sweeps", "facts", "leases", "damaged"
+LOGGED, ERASURES = "logged", "erasures"
+FOLDERS = (*INPUTS, *OUTPUTS, SWEEPS, FACTS, LEASES, DAMAGED, LOGGED, ERASURES)
 
 
 def sweep(name: str) -> str:
     """The sweep as it was last started."""
     return f"{SWEEPS}/{key(name)}"
+
+
+def displaced_sweep(name: str, file: str) -> str:
+    """The sweep of this file, after another file with the same `name` was started."""
+    return f"{sweep(name)}-{key(file)}"
+
+
+def logged_model(run_id: str) -> str:
+    """Which data the model of an MLflow run was trained on, if it belongs to no sweep."""
+    return f"{LOGGED}/{run_id}"
+
+
+def erasure(server: str) -> str:
+    """What `clean` has deleted from the store, and has yet to delete from this tracking server."""
+    return f"{ERASURES}/{key(server)}"
 
 
 def leases(sweep_name: str) -> str:
@@ -122,6 +138,11 @@ def checkpoints(unfinished: str) -> str:
 def damage_note(name: str) -> str:
     """A reader's note that the blob `name` failed its check."""
     return f"{DAMAGED}/{key(name)}"
+
+
+def attacked_digest(attack_name: str) -> str:
+    """The digest of the model that a stored attack measured."""
+    return hash_of(attack_name).partition("-")[0]
 
 
 def hash_of(name: str) -> str:

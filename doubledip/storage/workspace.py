@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,6 +42,11 @@ class Workspace:
                 f"--tracking-uri: {self.tracking_uri} is not a server or a database; "
                 "use http://HOST:PORT or sqlite:///FILE"
             )
+
+    @property
+    def server(self) -> str | None:
+        """The tracking URI without its password; None for the workspace's own database."""
+        return None if self.embedded else re.sub(r"//[^/]*@", "//", self.tracking_uri)
 
     @property
     def exists(self) -> bool:

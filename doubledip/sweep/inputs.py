@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from doubledip.data import BUILT_IN, Catalog, Dataset, Source, largest_size, scan
@@ -57,11 +57,19 @@ def file_digest(path: Path) -> str:
 class Inputs:
     """`stored`: the sweep came from the store. `fetch`: it is about to run, so its files must be here."""
 
-    def __init__(self, sweep: SweepFile, workspace: Workspace, *, stored: bool, fetch: bool) -> None:
+    def __init__(
+        self,
+        sweep: SweepFile,
+        workspace: Workspace,
+        *,
+        stored: bool,
+        fetch: bool,
+        earlier: Manifest | None = None,
+    ) -> None:
         self.sweep, self.workspace, self.stored, self.fetch = sweep, workspace, stored, fetch
-        self.earlier = Manifest.load(workspace.store, sweep.settings.name) or Manifest(sweep)
-        self.manifest = Manifest(
-            sweep, rows=dict(self.earlier.rows), format1_datasets=self.earlier.format1_datasets
+        self.earlier = earlier or Manifest.load(workspace.store, sweep.settings.name) or Manifest(sweep)
+        self.manifest = replace(
+            self.earlier, sweep=sweep, datasets={}, weights={}, code={}, rows=dict(self.earlier.rows)
         )
         self.datasets: dict[str, Data] = {}
         self._largest: dict[tuple[str, bool], int] = {}
@@ -91,17 +99,19 @@ class Inputs:
             self.manifest.datasets[label] = data.fingerprint
         return self.datasets[label]
 
-    def _find_data(self, settings: TrialSettings, staged: str | None) -> Data:
-        name = settings.dataset
+    def source(self, name: str, image_size: int | None) -> Source:
         location = self.sweep.settings.datasets.get(name, Location())
         typed = location.path or (None if name in BUILT_IN else name)
         path = self.sweep.path(typed) if typed else None
-        remembered = self.stored_catalog(staged) if staged else None
-        if remembered and path and not path.exists() and (self.stored or not self.fetch):
-            return Data(name, remembered)
         options = self.sweep.settings.for_reading() | location.for_reading()
         test = self.sweep.path(location.test) if location.test else None
-        source = Source(name=name, path=path, test=test, image_size=settings.image_size, **options)
+        return Source(name=name, path=path, test=test, image_size=image_size, **options)
+
+    def _find_data(self, settings: TrialSettings, staged: str | None) -> Data:
+        name, source = settings.dataset, self.source(settings.dataset, settings.image_size)
+        remembered = self.stored_catalog(staged) if staged else None
+        if remembered and source.path and not source.path.exists() and (self.stored or not self.fetch):
+            return Data(name, remembered)
         if self.fetch:
             self.workspace.create()
         with self.workspace.cache_or_scratch() as cache:

@@ -1,5 +1,6 @@
 """Put into the store all that the trials read, so that workers need no files and no internet."""
 
+import sys
 from dataclasses import asdict
 
 from doubledip.data import Dataset, partition
@@ -10,6 +11,7 @@ from doubledip.spec import code
 from doubledip.spec.keys import seed_of
 from doubledip.storage import names
 from doubledip.sweep.inputs import Data, Inputs
+from doubledip.sweep.provenance import Provenance
 from doubledip.sweep.state import State
 
 
@@ -38,14 +40,38 @@ def stage(inputs: Inputs, state: State) -> list[Trial]:
                 test = _dataset(inputs, data).test
                 assert test, "the catalog has one"
                 store.write(names.test_set(data.fingerprint), Split.of_test_set(test).to_bytes())
-        for trial in trials:
-            for sigma in trial.rows:
-                outdated = state.outdated(trial, sigma)
-                state.history.remember(trial, sigma, outdated.names if outdated else None)
-        inputs.manifest.save(store)
+        _remember(inputs, state)
     except OSError as error:
         raise store.unusable(error) from None
     return unfinished
+
+
+def _remember(inputs: Inputs, state: State) -> None:
+    """Save the manifest, with where each row and model will lie and which data it is of."""
+    manifest, earlier, server = inputs.manifest, inputs.earlier, inputs.workspace.server
+    for trial in state.trials:
+        used = [manifest.provenance.setdefault(trial.fingerprint, Provenance())]
+        for spec in trial.models:
+            used[0].models[spec.name] = [spec.split, *([spec.weights] if spec.weights else [])]
+        for sigma in trial.rows:
+            old = outdated.names if (outdated := state.outdated(trial, sigma)) else None
+            state.history.remember(trial, sigma, old)
+            if old:
+                new = Provenance(reader_version=old.reader_version)
+                used.append(manifest.provenance.setdefault(old.fingerprint, new))
+                used[-1].models.setdefault(old.model, [old.split])
+        if dataset := inputs.data(trial.settings).dataset:
+            for each in used:
+                each.locate(dataset)
+    if server and server not in manifest.servers:
+        manifest.servers.append(server)
+    if manifest.displaces(earlier):
+        print(
+            f'The name "{manifest.name}" was last used by {earlier.file}. The two sweeps share one MLflow '
+            "experiment; to keep them apart, give this one a `name` of its own.",
+            file=sys.stderr,
+        )
+    manifest.save(state.store, earlier)
 
 
 def _check(inputs: Inputs, trials: list[Trial]) -> None:

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -20,6 +21,7 @@ from doubledip.spec.document import Overrides
 from doubledip.storage import names
 from doubledip.storage.lease import holder
 from doubledip.storage.workspace import Workspace
+from doubledip.sweep.disk import disk_needed
 from doubledip.sweep.history import History
 from doubledip.sweep.inputs import Inputs
 from doubledip.sweep.locate import SweepLike, locate
@@ -40,6 +42,8 @@ class Sweep:
         self.file = found.override(overrides)
         self.name = self.file.settings.name
         self.inputs = Inputs(self.file, workspace, stored=stored, fetch=fetch)
+        if not stored:
+            self.inputs.manifest = replace(self.inputs.manifest, written=found)
         self.history = History(self.inputs)
 
     @cached_property
@@ -84,7 +88,10 @@ class Sweep:
                     raise self.file.error("image_size", error) from None
         # The settings that a verdict compares: on each dataset, the rows of one seed.
         rivals = Counter((trial.settings.dataset, trial.settings.seed) for trial, _ in self.each_row())
-        return [self._describe(t, rivals[t.settings.dataset, t.settings.seed]) for t in self.trials]
+        return [
+            self._describe(trial, rivals[trial.settings.dataset, trial.settings.seed]) | {"disk_bytes": disk}
+            for trial, disk in zip(self.trials, disk_needed(self.inputs, self.state), strict=True)
+        ]
 
     def data_summary(self) -> Iterator[str]:
         """What was read from each dataset, in brief."""
@@ -158,5 +165,6 @@ class Sweep:
             datasets[stored.names.split] = dataset
             labels, order, member = identify(stored.names.split)
             scores = safetensors.numpy.load(self.store.require(names.scores(stored.names.row)))
+            scores = dict(sorted(scores.items()))  # They are loaded in a random order.
             params = self.state.row(trial, sigma).params
             yield from (params | line for line in record_lines(labels, member, scores, order))

@@ -22,7 +22,7 @@ def plan_trials(inputs: Inputs) -> list[Trial]:
         _check(inputs, settings)
     trials: dict[tuple[Any, ...], Trial] = {}
     for typed, settings in grid:
-        trial = _trial(inputs, typed, settings)
+        trial = plan_trial(inputs, typed, settings)
         # Parts of a grid may overlap, or differ only in their sigmas.
         if same := trials.get(columns := tuple(trial.params.values())):
             if same.settings.defense.reference != settings.defense.reference:
@@ -52,7 +52,7 @@ def _frozen(inputs: Inputs, settings: TrialSettings) -> int | None:
         raise inputs.sweep.error("frozen", error) from None
 
 
-def _trial(inputs: Inputs, typed: str, settings: TrialSettings) -> Trial:
+def plan_trial(inputs: Inputs, typed: str, settings: TrialSettings) -> Trial:
     data, facts = inputs.data(settings), inputs.facts(settings)
     if settings.size > inputs.largest_size(settings):
         raise inputs.sweep.error("size", _too_large(settings, data, inputs.largest_size(settings)))

@@ -48,6 +48,12 @@ def run_bare(file, home, overrides=(), **context):
     return doubledip.results(file, home=home, overrides=overrides)
 
 
+def run_here(file, home, overrides=(), **places):
+    """The trials run in this process, and `run` then only has to fill MLflow."""
+    run_bare(file, home, overrides)
+    return doubledip.run(file, home=home, overrides=overrides, **places)
+
+
 def cli(*arguments, status=0, prefix=(), **options):
     command = [*prefix, *COMMAND, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)

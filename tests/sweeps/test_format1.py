@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -39,7 +40,8 @@ def old(tmp_path_factory, inputs):
         pytest.skip("this copy has no git history")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(source, filter="data")
-    file = write_sweep(folder, inputs, smoothing={"sigma": [0, 0.1], "samples": 2}, records=4, references=4)
+    own = shutil.copytree(inputs, folder / "inputs")
+    file = write_sweep(folder, own, smoothing={"sigma": [0, 0.1], "samples": 2}, records=4, references=4)
     sweep = json.loads(file.read_text())
     del sweep["attacks"]  # The default attacks.
     heads = sweep["grid"] | {
@@ -50,10 +52,14 @@ def old(tmp_path_factory, inputs):
     file.write_text(json.dumps(sweep | {"grid": [sweep["grid"], heads, body]}))
     command = [sys.executable, "-c", WRITE, source, inputs / "digits.npz"]
     subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(source)}, check=True)
-    return SimpleNamespace(folder=folder, file=file, home=folder / "doubledip-runs")
+    return SimpleNamespace(folder=folder, file=file, home=folder / "doubledip-runs", data=own / "digits.npz")
 
 
 def test_its_rows_and_records_are_the_same(old):
+    # What this and the next test find has been through `clean`. Only the reference models and the attacks'
+    # raw measurements go, which today's methods cannot use.
+    cleaned = doubledip.clean(home=old.home)
+    assert cleaned["store"].keys() == {"models", "attacks"} and not cleaned["runs"] + cleaned["notes"]
     then, now = pd.read_json(old.folder / "results.json"), doubledip.results(old.file, home=old.home)
     assert set(then["status"]) == {"finished"} and set(now["status"]) == {"outdated"}
     figures = list(then)[list(then).index("status") + 1 :]
@@ -84,3 +90,14 @@ def test_run_replaces_an_outdated_row_and_keeps_the_others_and_the_old_model(old
     assert tags[uri.split("/")[1]] == "outdated"
     labels = doubledip.predict(uri, np.load(inputs / "digits.npz")["images"], home=old.home)
     assert (labels == np.load(old.folder / "answers.npz")["labels"][0]).all()
+
+
+def test_clean_keeps_the_outdated_rows_until_an_image_is_withdrawn(old):
+    assert len(doubledip.clean(home=old.home)["runs"]) == 2, "those that the last test replaced"
+    assert list(doubledip.results(old.file, home=old.home)["status"]) == ["finished"] * 2 + ["outdated"] * 8
+    assert len(doubledip.model_uris(old.file, home=old.home)) == 10
+    data = dict(np.load(old.data))
+    np.savez(old.data, **data | {name: data[name][1:] for name in ("images", "labels")})
+    assert doubledip.clean(home=old.home)["withdrawn"] == {str(old.data): 1}
+    assert not [*old.home.glob("store/[mc]*/*"), *old.home.glob("store/splits/*"), *runs(old.home)]
+    assert not list(old.home.rglob("*.safetensors"))

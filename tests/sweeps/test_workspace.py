@@ -11,17 +11,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from harness import TINY, assert_tracked, run_bare, runs, write_sweep
+from harness import TINY, assert_tracked, run_here, runs, write_sweep
 
 import doubledip
 from doubledip import InputError
 from doubledip.storage.workspace import Workspace
-
-
-def run_here(file, home, **options):
-    """The trials run in this process, and `run` then only has to fill MLflow."""
-    run_bare(file, home)
-    return doubledip.run(file, home=home, **options)
 
 
 def open_to_others(folder):
@@ -174,3 +168,12 @@ def test_a_driver_runs_in_a_long_temporary_folder_and_stops_when_it_loses_its_cl
     finally:
         over.set()
     assert list(doubledip.status(file, home=home)["status"]) == ["waiting"]
+
+
+def test_plan_bounds_the_disk_space_that_a_run_takes(ran, tmp_path):
+    planned = doubledip.plan(ran.file, home=tmp_path / "new")["disk_bytes"].sum()
+    files = [*ran.home.glob("store/**/*"), *ran.home.glob("artifacts/**/*")]
+    taken = sum({file.stat().st_ino: file.stat().st_size for file in files if file.is_file()}.values())
+    assert taken < planned < 1.5 * taken
+    assert "Expected disk space: up to" in doubledip.plan(ran.file, home=tmp_path / "new", format="table")
+    assert not doubledip.plan(ran.file, home=ran.home)["disk_bytes"].any()
