@@ -16,6 +16,8 @@ import pytest
 from requests.utils import should_bypass_proxies
 from ruamel.yaml import YAML
 
+from doubledip.runner.growth import declared_workers
+
 CLUSTER = Path(__file__).parents[1] / "cluster"
 DOCKERFILE = (CLUSTER / "image/Dockerfile").read_text()
 LAUNCHER = YAML(typ="safe").load(CLUSTER / "launcher/aws.yaml")
@@ -119,7 +121,7 @@ def test_a_slurm_job_shares_one_token_and_ends_with_its_sweep(tmp_path, stand_in
         assert (
             seen(name)[1].items() >= {**QUIET, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "made-up"}.items()
         )
-    assert "http_proxy" not in seen("driver")[1]
+    assert "http_proxy" not in seen("driver")[1] and seen("driver")[1]["DOUBLEDIP_WORKERS"] == "none"
     for pid in (tmp_path / "pids").read_text().split():
         with pytest.raises(ProcessLookupError):
             os.kill(int(pid), 0)
@@ -144,6 +146,21 @@ def test_the_launcher_passes_rays_schema_and_opens_no_port():
     assert {f"--env={name}={value}" for name, value in QUIET.items()} <= set(
         LAUNCHER["docker"]["run_options"]
     )
+
+
+def test_the_recipes_that_autoscale_describe_their_workers_and_give_them_gpus(monkeypatch):
+    def declared(text):
+        monkeypatch.setenv("DOUBLEDIP_WORKERS", text)
+        (worker,) = declared_workers()
+        return worker.cpus, worker.gpus
+
+    docker, resources = LAUNCHER["docker"], LAUNCHER["available_node_types"]["gpu"]["resources"]
+    (option,) = docker["head_run_options"]
+    assert declared(option.removeprefix("--env=DOUBLEDIP_WORKERS=")) == (resources["CPU"], resources["GPU"])
+    assert "--env=NVIDIA_VISIBLE_DEVICES=all" in docker["worker_run_options"]
+    head = {variable["name"]: variable["value"] for variable in values_of("env", RAY_PODS[0])[0]}
+    (limits,) = values_of("limits", RAY_PODS[1])
+    assert declared(head["DOUBLEDIP_WORKERS"]) == (int(limits["cpu"]), int(limits["nvidia.com/gpu"]))
 
 
 def test_kubernetes_objects_and_rays_pods_pass_the_strict_schemas():

@@ -22,6 +22,8 @@ spec:
               - configMapRef: {name: doubledip}
               - secretRef: {name: doubledip-s3}
             env:
+              # Edit: one pod of the worker group below. Ray does not tell a sweep what it can add.
+              - {name: DOUBLEDIP_WORKERS, value: "cpu=30,gpu=4,gpu_gib=22"}
               # A starting head asks for cloud metadata and posts a report, even with usage
               # statistics off. A proxy on a closed port stops both.
               - {name: http_proxy, value: "http://127.0.0.1:9"}

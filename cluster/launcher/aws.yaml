@@ -22,6 +22,13 @@ docker:
     # The head posts one report even with usage statistics off. This port is closed.
     - --env=RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9
     - --env=MLFLOW_DISABLE_TELEMETRY=true
+  head_run_options:
+    # Edit: one worker of the type `gpu` below. Ray does not tell a sweep what it can add.
+    - --env=DOUBLEDIP_WORKERS=cpu=48,gpu=4,gpu_gib=22
+  worker_run_options:
+    # The launcher chooses NVIDIA's runtime, but that gives a container no GPU unless it is asked to.
+    - --gpus=all
+    - --env=NVIDIA_VISIBLE_DEVICES=all
 
 head_node_type: head
 available_node_types:

@@ -8,6 +8,8 @@ set -euo pipefail
 : "${NODE_IP:?set it to the private address of this machine}"
 
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
+# Without an autoscaler, a submitted trial that fits no node is refused at once.
+[[ $* == *--autoscaling-config* ]] || export DOUBLEDIP_WORKERS=${DOUBLEDIP_WORKERS-none}
 
 # A starting head asks for cloud metadata and posts a report, even with usage statistics off.
 # A proxy on a closed port stops both. Private addresses and the servers named here bypass it.

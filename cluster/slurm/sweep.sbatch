@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Run one sweep on a Ray cluster that lives as long as the job. Arguments go to `doubledip run`.
 #   RECIPES  the checkout's cluster/ folder (default: cluster/ where sbatch was called)
+#   RAY_TMPDIR  a local folder with a short path, for Ray's sockets and logs (default: /tmp)
 #SBATCH --job-name=doubledip
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=4
@@ -16,6 +17,9 @@ recipes=${RECIPES:-$SLURM_SUBMIT_DIR/cluster}
 # A token for this job alone. srun hands it on in the environment, which other users cannot read.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
+
+# On SIGTERM, Ray would otherwise hold the nodes for 30 seconds, until Slurm kills it.
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 
 # This script runs on the job's first node, which becomes the head.
 HEAD_IP=$(getent ahostsv4 "$SLURMD_NODENAME" | awk 'NR == 1 { print $1 }')
@@ -40,7 +44,7 @@ sys.exit(sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[2]))' "$addre
 
 on_nodes=(srun --export=ALL --whole --ntasks-per-node=1)
 NODE_IP=$HEAD_IP "${on_nodes[@]}" --nodes=1 --ntasks=1 --nodelist="$SLURMD_NODENAME" \
-  "$recipes/manual/head.sh" --temp-dir="/tmp/ray-$SLURM_JOB_ID" &
+  "$recipes/manual/head.sh" --temp-dir="${RAY_TMPDIR:-/tmp}/ray-$SLURM_JOB_ID" &
 steps+=($!)
 wait_for_nodes 1
 
@@ -52,7 +56,8 @@ if ((workers > 0)); then
   wait_for_nodes "$SLURM_JOB_NUM_NODES"
 fi
 
-doubledip run "$@" --address "$address" &
+# Every node has joined, so a trial that fits none of them need not wait for another.
+DOUBLEDIP_WORKERS=none doubledip run "$@" --address "$address" &
 driver=$!
 # Near the time limit, let the driver stop cleanly while Ray is still up.
 trap 'kill "$driver"; wait "$driver"; exit' TERM

@@ -48,7 +48,7 @@ class _Record:
             changes = changes if self.nearest is None else torch.cat([self.nearest[None], changes])
             self.nearest = changes[norm(changes, self.order).argmin()]
         wants_probabilities = self.attack.access == "scores" or self.attack.attack == "NewtonFool"
-        return answers.exp() if wants_probabilities else answers
+        return (answers.exp() if wants_probabilities else answers).cpu()  # ART works on the CPU.
 
 
 class Art(Attack):

@@ -43,6 +43,8 @@ class Attack(Method):
     #: Whether `measure` is called once, with `AllRecords`. Those that `records` leaves out are among them.
     #: An attack with access to the weights must say so, and finds them there.
     all_at_once: ClassVar[bool] = False
+    #: Whether it takes their gradients, which needs far more of a GPU's memory.
+    differentiates_references: ClassVar[bool] = False
     #: Whether it is skipped at sigma 0.
     needs_smoothing: ClassVar[bool] = False
     #: The score above which a record is called a member, where the attack has no threshold to choose.

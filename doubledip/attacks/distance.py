@@ -21,6 +21,7 @@ REACH = 4.0
 class Distance(Attack):
     shorthand = "queries"
     needs_references = True
+    differentiates_references = True
     needs_reference_logits = True
 
     queries: int = Field(6, ge=1, le=1000)

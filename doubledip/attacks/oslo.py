@@ -16,6 +16,7 @@ from doubledip.lazy import Tensor, torch
 class Oslo(Attack):
     shorthand = "steps"
     needs_references = True
+    differentiates_references = True
 
     steps: int = Field(4, ge=1, le=1000)
 

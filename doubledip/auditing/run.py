@@ -21,12 +21,13 @@ from doubledip.auditing.settings import AuditSettings, ReferenceRecipe
 from doubledip.auditing.traits import model_traits, readable_weights, with_pretrained
 from doubledip.errors import InputError
 from doubledip.models import catalog
+from doubledip.models.device import exact_device
 from doubledip.models.file_format import to_bytes
 from doubledip.models.measure import backbone_facts
 from doubledip.models.pixels import to_tensor
 from doubledip.models.weights import fetch_weights
 from doubledip.pipeline.attacked import AttackedModel, References
-from doubledip.pipeline.context import Context, exact_device
+from doubledip.pipeline.context import Context
 from doubledip.pipeline.evaluate import Evaluator
 from doubledip.pipeline.model_spec import ModelSpec
 from doubledip.pipeline.rows import Row, record_lines
@@ -74,7 +75,7 @@ def run_audit(
             out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"--out: {out} cannot be made: {error.strerror}; name another folder") from None
-    device = exact_device(cuda=torch.cuda.is_available() and settings.resources.gpu != 0)
+    device = exact_device(gpu=settings.resources.gpu != 0)
     audited = load_audited_model(model, weights, settings.resolution, workspace, device, trust_code)
     with tempfile.TemporaryDirectory() as scratch:
         sets = read_sets(

@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from doubledip.models.backbones import backbone
 from doubledip.models.file_format import State
-from doubledip.models.layers import Conv, Prepare
+from doubledip.models.layers import Conv, Prepare, VggMlp
 from doubledip.models.seeding import seeded
 
 _building_empty = ContextVar("building_empty", default=False)
@@ -84,6 +84,8 @@ def _build(name: str, resolution: int, group_norm: bool) -> nn.Module:
     for path, module in list(body.named_modules()):
         if Conv.can_replace(module):
             module.__class__ = Conv
+        elif type(module) is timm.models.vgg.ConvMlp:
+            module.__class__ = VggMlp
         elif group_norm and isinstance(module, _BatchNorm):
             norm = nn.GroupNorm(math.gcd(8, module.num_features), module.num_features)
             # Some of timm's BatchNorms hold their activation.

@@ -1,8 +1,10 @@
 """The layers that are put round and into a backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
+from timm.models.vgg import ConvMlp
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -32,7 +34,33 @@ class Prepare(nn.Module):
         if self.sharp and not shrinks:
             down, across = (_lanczos(side, self.size[0]).to(images) for side in images.shape[-2:])
             return down @ images @ across.T
-        return functional.interpolate(images, self.size, mode="bilinear", antialias=shrinks)
+        return _resized(
+            images, self.size, partial(functional.interpolate, mode="bilinear", antialias=shrinks)
+        )
+
+
+def _resized(images: Tensor, size: Sequence[int], resize: Callable[..., Tensor]) -> Tensor:
+    """`resize(images, size)`, for a linear `resize` that treats rows and columns separately.
+
+    On a GPU that is done as two matrix products, because the gradients of torch's own resizing are summed
+    in an order that changes from run to run. Resizing an identity matrix gives the matrix to multiply by.
+    """
+    if images.is_cpu:
+        return resize(images, size)
+    down, across = (
+        resize(torch.eye(old, device=images.device)[None, None], (new, old))[0, 0]
+        for old, new in zip(images.shape[-2:], size, strict=True)
+    )
+    return down @ images @ across.T
+
+
+class VggMlp(ConvMlp):
+    """VGG's two widest layers, which first enlarge the map of an image under 224 px."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1] < self.input_kernel_size:
+            x = _resized(x, (self.input_kernel_size,) * 2, functional.adaptive_avg_pool2d)
+        return super().forward(x)
 
 
 def _lanczos(old: int, new: int, lobes: int = 4) -> Tensor:

@@ -23,11 +23,13 @@ from doubledip.storage import names
 
 #: A chunk is sized to take about this long, since an interruption loses the chunks in hand.
 CHUNK_SECONDS = 40
+#: Records are what an attack queries side by side, so a GPU would idle on fewer, however long they take.
+FEWEST_ON_GPU = 32
 
 
 def chunk_size(record_seconds: float, records: int, device: torch.device) -> int:
-    if device.type == "cuda":
-        affordable = CHUNK_SECONDS * cost.GPU_CORES / record_seconds
+    if device.type != "cpu":
+        affordable = max(FEWEST_ON_GPU, CHUNK_SECONDS * cost.GPU_CORES / record_seconds)
     else:
         affordable = min(CHUNK_SECONDS / record_seconds, max(8, records / 4))
     return 2 ** int(math.log2(min(max(affordable, 1), 256)))

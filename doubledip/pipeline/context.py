@@ -13,13 +13,6 @@ from doubledip.storage.store import Store
 from doubledip.training.runtime import Runtime, T
 
 
-def exact_device(*, cuda: bool) -> torch.device:
-    """The device, set to repeat its results: cuDNN picks its algorithms by rule, among deterministic ones."""
-    if cuda:
-        torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
-    return torch.device("cuda" if cuda else "cpu")
-
-
 @dataclass
 class Context:
     device: torch.device
@@ -31,7 +24,11 @@ class Context:
     threads: int = 1
     #: Batches or chunks of records worked on at once, each on one thread, which changes no result.
     workers: int = 1
+    #: The time between checkpoints, for each second that one takes to write.
     checkpoint_seconds: float = 20
+    #: The bytes that cached features may take on a GPU, and in main memory.
+    gpu_room: float = Runtime.gpu_room
+    memory_room: float = Runtime.memory_room
     #: What is being done, and the estimated cost of all that is done so far. A progress display reads these.
     activity: str = "starting"
     done: float = 0.0
@@ -49,7 +46,8 @@ class Step(Runtime):
 
     def __init__(self, context: Context, name: str, *, activity: str, cost: float) -> None:
         self.context, self.name, self.cost, self.batch = context, name, cost, context.batch
-        self._done_before, self._saved_at = context.done, time.monotonic()
+        self.gpu_room, self.memory_room = context.gpu_room, context.memory_room
+        self._done_before, self._due_at = context.done, time.monotonic() + context.checkpoint_seconds
         context.activity = activity
 
     def map(self, work: Callable[[int], T], starts: Iterable[int]) -> Generator[T, None, None]:
@@ -65,12 +63,15 @@ class Step(Runtime):
         return None if payload is None else from_bytes(payload)
 
     def save(self, name: str, tensors: State) -> None:
+        began = time.monotonic()
         if self.context.store:
             self.context.store.write(f"{names.checkpoints(self.name)}/{name}", to_bytes(tensors))
-        self._saved_at = time.monotonic()
+        # Work stops while a checkpoint is written, so one that is slow to write is written less often.
+        now = time.monotonic()
+        self._due_at = now + self.context.checkpoint_seconds * max(1, now - began)
 
     def checkpoint_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self.context.checkpoint_seconds
+        return time.monotonic() >= self._due_at
 
     def report_progress(self, fraction: float) -> None:
         self.context.done = self._done_before + fraction * self.cost

@@ -33,11 +33,14 @@ def trained_share(spec: ModelSpec) -> float:
     return 0.0 if spec.head_only else spec.facts.trained_share(spec.architecture.frozen)
 
 
+def trained_weights(spec: ModelSpec) -> float:
+    return min(1, 3 * trained_share(spec)) * spec.facts.parameters  # The last layers hold most of them.
+
+
 def training_seconds(spec: ModelSpec) -> float:
     forward, share = forward_seconds(spec), trained_share(spec)
     models = max(1, len(spec.references)) * spec.defense.cost(spec.head_only)
-    weights = min(1, 3 * share) * spec.facts.parameters  # The last layers hold most of them.
-    step = STEP_PASSES * share * forward + STEP_READS * weights * SECONDS_PER_WEIGHT + 2e-6
+    step = STEP_PASSES * share * forward + STEP_READS * trained_weights(spec) * SECONDS_PER_WEIGHT + 2e-6
     images = 2 * spec.size if len(spec.references) > 1 else spec.size
     return OVERHEAD_SECONDS + images * forward * (1 - share) + models * spec.recipe.epochs * spec.size * step
 

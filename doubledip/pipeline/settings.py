@@ -64,6 +64,8 @@ class Resources(Settings):
     #: Images in one forward pass when no weights are being trained.
     batch: int | None = Field(None, ge=1)
     checkpoint_seconds: float = Field(20, ge=0)
+    #: How long to wait for a cluster to add a node that a trial fits.
+    wait_seconds: float = Field(1200, ge=0, le=10**9)
 
 
 def parse_attacks(value: object, pin: Pin | None = None) -> tuple[Attack, ...]:

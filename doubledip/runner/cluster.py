@@ -1,4 +1,4 @@
-"""Start a private Ray or join the user's, and find out what it has."""
+"""Start a private Ray, or join the user's."""
 
 import contextlib
 import logging
@@ -12,14 +12,10 @@ from urllib.parse import urlsplit
 import ray
 from ray._common.utils import get_default_system_temp_dir
 from ray._private import ray_constants
-from ray._private.state import state as ray_state
 from ray._raylet import GcsClient  # type: ignore[attr-defined]
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from doubledip.environment import handling, variables
 from doubledip.errors import InputError
-from doubledip.runner.resources import Cluster, Node
-from doubledip.storage.store import Store
 
 #: Ray's head asks cloud metadata addresses what it runs on, and has no switch for that.
 #: These send the requests to a closed local port.
@@ -37,10 +33,10 @@ QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": Fal
 
 
 @contextlib.contextmanager
-def connect(address: str | None) -> Iterator[Cluster]:
-    """A connection that the caller has made already is used, and left open."""
+def connect(address: str | None) -> Iterator[bool]:
+    """Yields whether Ray is private. A connection that the caller has made is used, and left open."""
     if ray.is_initialized():
-        yield _survey(private=False)
+        yield False
         return
     with contextlib.ExitStack() as stack:
         stack.callback(ray.shutdown)
@@ -50,7 +46,7 @@ def connect(address: str | None) -> Iterator[Cluster]:
                 _start()
             else:
                 _join(address)
-        yield _survey(private=address is None)
+        yield address is None
 
 
 @contextlib.contextmanager
@@ -106,43 +102,6 @@ def _reach(address: str) -> str:
             f"--address: this machine is not a node of {address}; run there, or use `doubledip submit`"
         )
     return address
-
-
-def _survey(*, private: bool) -> Cluster:
-    def node(resources: Any) -> Node:
-        return Node(cpus=resources.get("CPU", 0), gpus=resources.get("GPU", 0))
-
-    nodes = [node(each["Resources"]) for each in ray.nodes() if each["Alive"]]
-    config = ray_state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    return Cluster(nodes, [node(group.resources) for group in groups if group.max_count], private)
-
-
-def check_store(store: Store) -> None:
-    """Refuse a cluster whose workers cannot import doubledip, or cannot see the store."""
-    location = store.location
-
-    def look() -> str | None:
-        try:
-            from doubledip.storage.store import Store
-
-            return None if Store(location).format() else "it is not there"
-        except (ImportError, OSError) as error:
-            return str(error)
-
-    task = ray.remote(num_cpus=0, max_retries=0)(look)
-    looks = {
-        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(n["NodeID"], soft=False)).remote(): n
-        for n in ray.nodes()
-        if n["Alive"] and n["Resources"].get("CPU")
-    }
-    for answer in ray.wait(list(looks), num_returns=len(looks), timeout=60)[0] if looks else []:
-        with contextlib.suppress(ray.exceptions.RayError):  # A node may be lost at any time.
-            if problem := ray.get(answer):
-                raise InputError(
-                    f"--store: node {looks[answer]['NodeManagerAddress']} cannot use {location}: {problem}; "
-                    "every node needs doubledip installed, and a store on NFS or S3"
-                )
 
 
 def token_refused(address: str) -> InputError:

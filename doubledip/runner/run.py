@@ -48,12 +48,13 @@ def submit_sweep(sweep: Sweep, address: str | None) -> str:
     """Stage the sweep's inputs, start a Ray job that runs it, and return the job's id."""
     from doubledip.runner.submission import Submitter, check_destinations
 
-    check_destinations(sweep.workspace)
+    progress = Progress()
+    check_destinations(sweep.workspace, address, progress.note)
     submitter = Submitter(address)
     _create_store(sweep)
     with lease(sweep.store, sweep.name):
         sweep.store.discard_damaged()
-        _stage(sweep, Progress())
+        _stage(sweep, progress)
     return submitter.submit(sweep.name, sweep.workspace)
 
 

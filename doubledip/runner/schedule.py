@@ -19,7 +19,7 @@ class Ending(StrEnum):
     #: An error that would recur.
     FAILED = "failed"
     OUT_OF_MEMORY = "out of memory"
-    #: Its worker, its node or its connection to the store.
+    #: Its worker, its node, its GPU or its connection to the store.
     LOST = "lost"
 
 
@@ -58,7 +58,7 @@ class Schedule:
         for job in jobs:
             asked = job.trials[0].settings.resources
             parent, *first = [
-                ScheduledJob(each, allocate(each.model, asked, cluster, jobs=count), asked.checkpoint_seconds)
+                ScheduledJob(each, allocate(each, asked, cluster, jobs=count), asked.checkpoint_seconds)
                 for each in (job, *job.prerequisites)
             ]
             parent.waiting_for = len(first)
@@ -72,6 +72,10 @@ class Schedule:
         return self._closed_seconds + sum(
             min(scheduled.done, scheduled.job.seconds) for scheduled in self.started.values()
         )
+
+    @property
+    def ready(self) -> list[ScheduledJob]:
+        return [scheduled for _, _, scheduled in self._ready]
 
     def start(self, attempt: str) -> ScheduledJob | None:
         """The longest job that is ready, counting the job that waits for it."""

@@ -1,10 +1,12 @@
 """Hand a staged sweep to a cluster as a Ray job."""
 
 import asyncio
+import ipaddress
 import os
 import shlex
 import sys
 import uuid
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from doubledip.errors import InputError
@@ -12,7 +14,7 @@ from doubledip.storage.workspace import Workspace
 from doubledip.sweep.locate import STORED
 
 
-def check_destinations(workspace: Workspace) -> None:
+def check_destinations(workspace: Workspace, address: str | None, note: Callable[[str], None]) -> None:
     """A job's results must go where they last even if this machine or the cluster is shut down."""
     if not workspace.named_store:
         raise InputError(
@@ -27,15 +29,35 @@ def check_destinations(workspace: Workspace) -> None:
             "--tracking-uri: all who use the cluster could read its password; "
             "set MLFLOW_TRACKING_PASSWORD on the head"
         )
+    if _is_loopback(workspace.tracking_uri):
+        meaning = f"--tracking-uri: the job would look for {workspace.tracking_uri} on the cluster's head"
+        if not _is_loopback(_dashboard(address)):
+            raise InputError(f"{meaning}, not on this machine; give a name or address that the head reaches")
+        # The head may be this machine, or lie at the far end of a tunnel.
+        note(f"{meaning}; if that is not this machine, give a name or address that the head reaches")
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        number = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return number.is_loopback or number.is_unspecified
+
+
+def _dashboard(address: str | None) -> str:
+    address = address or os.environ.get("RAY_ADDRESS")
+    if not address or not address.startswith(("http://", "https://")):
+        raise InputError(
+            "--address: give the address of the cluster's dashboard, such as http://127.0.0.1:8265"
+        )
+    return address
 
 
 class Submitter:
     def __init__(self, address: str | None) -> None:
-        address = address or os.environ.get("RAY_ADDRESS")
-        if not address or not address.startswith(("http://", "https://")):
-            raise InputError(
-                "--address: give the address of the cluster's dashboard, such as http://127.0.0.1:8265"
-            )
+        address = _dashboard(address)
         from ray.exceptions import AuthenticationError
         from ray.job_submission import JobSubmissionClient
 

@@ -127,7 +127,7 @@ def tune_all(
         "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
         "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
         # Waiting trials are the demand that an autoscaler sees.
-        "TUNE_MAX_PENDING_TRIALS_PG": str(64 if cluster.kinds else max(2, int(cluster.cpus))),
+        "TUNE_MAX_PENDING_TRIALS_PG": str(max(2 if cluster.kinds == [] else 64, int(cluster.cpus))),
     }
     logging.getLogger("ray").setLevel(os.environ.get("RAY_LOGGER_LEVEL", "critical").upper())
     with (

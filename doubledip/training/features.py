@@ -17,12 +17,11 @@ if TYPE_CHECKING:
 
 #: The head sees centred features of this typical length, so one learning rate suits every backbone.
 FEATURE_NORM = 8.0
-MAX_IN_MEMORY = 2**30
 MAX_ON_DISK = 32 * 2**30
 
 
 class Features:
-    """Kept in memory, or in a nameless temporary file if large; computed on demand if huge or trivial."""
+    """Kept in the first that has room of GPU, memory and a nameless temporary file; or computed on demand."""
 
     def __init__(self, network: Network, images: np.ndarray, runtime: Runtime) -> None:
         self._network, self._images = network, images
@@ -33,7 +32,7 @@ class Features:
         starts = range(0, len(images), batch)
         computed = runtime.map(lambda start: self._compute(images[start : start + batch]), starts)
         for start, parts in zip(starts, computed, strict=True):
-            self._cache = self._cache or self._allocate(parts)
+            self._cache = self._cache or self._allocate(parts, runtime)
             if not self._cache:
                 return
             for kept, part in zip(self._cache, parts, strict=True):
@@ -49,11 +48,13 @@ class Features:
         with torch.no_grad():
             return self._network.trunk(to_tensor(images, self._network.device))
 
-    def _allocate(self, parts: tuple[Tensor, ...]) -> list[Tensor]:
+    def _allocate(self, parts: tuple[Tensor, ...], runtime: Runtime) -> list[Tensor]:
         shapes = [(len(self._images), *part.shape[1:]) for part in parts]
         size = len(self._images) * sum(part[0].nbytes for part in parts)
-        if size <= MAX_IN_MEMORY:
+        if self._network.device.type != "cpu" and size <= runtime.gpu_room:
             return [torch.empty(shape, device=self._network.device) for shape in shapes]
+        if size <= runtime.memory_room:
+            return [torch.empty(shape) for shape in shapes]
         if size > min(MAX_ON_DISK, shutil.disk_usage(tempfile.gettempdir()).free // 4):
             return []
         return [_on_disk(shape) for shape in shapes]

@@ -13,6 +13,9 @@ class Runtime:
 
     #: How many images go through the frozen trunk at once.
     batch: int = 32
+    #: The bytes that the trunk's cached output may take on a GPU, and in main memory.
+    gpu_room: float = 2**30
+    memory_room: float = 2**30
 
     def map(self, work: Callable[[int], T], starts: Iterable[int]) -> Generator[T, None, None]:
         """The results, in order, of pieces of work that do not depend on one another."""

@@ -47,12 +47,12 @@ def test_the_default_recipe_learns(lab, frozen):
     assert lab.accuracy(network, fitted.state, 161, 400) > 65
 
 
-@pytest.mark.parametrize("limits", [{"MAX_IN_MEMORY": 0}, {"MAX_IN_MEMORY": 0, "MAX_ON_DISK": 0}])
-def test_cached_training_matches_uncached(lab, monkeypatch, limits):
+@pytest.mark.parametrize("on_disk", [features.MAX_ON_DISK, 0])
+def test_cached_training_matches_uncached(lab, monkeypatch, on_disk):
     network = lab.network("50%")
     (cached,) = lab.fit(network)
-    for name, value in limits.items():
-        monkeypatch.setattr(features, name, value)
+    monkeypatch.setattr(features.Runtime, "memory_room", 0)
+    monkeypatch.setattr(features, "MAX_ON_DISK", on_disk)
     torch.testing.assert_close(lab.fit(network)[0].state, cached.state, atol=1e-3, rtol=1e-3)
 
 

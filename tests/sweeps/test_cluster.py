@@ -29,6 +29,8 @@ from harness import (
 from hosts import ADDRESSES, Hosts
 
 import doubledip
+from doubledip.runner.submission import check_destinations
+from doubledip.storage.workspace import Workspace
 
 RECIPES = Path(__file__).parents[2] / "cluster/manual"
 SERVERS, HEAD = ADDRESSES["servers"], ADDRESSES["head"]
@@ -67,6 +69,7 @@ def cluster(tmp_path_factory):
             "AWS_ENDPOINT_URL": f"http://{SERVERS}:8333",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
+            "DOUBLEDIP_LOGICAL_GPUS": "1",
         }
 
         def node(host, script, *options):
@@ -133,6 +136,17 @@ def test_submit_needs_a_durable_store_a_tracking_server_and_a_cluster(tmp_path, 
         doubledip.submit(
             "quickstart", home=tmp_path, **places | ({"store": tmp_path} if "store" in places else {})
         )
+
+
+@pytest.mark.parametrize("host", ["localhost", "LOCALHOST.", "127.0.0.2", "[::1]", "0.0.0.0"])
+def test_a_tracking_server_on_localhost_is_refused_for_a_remote_cluster(tmp_path, host):
+    """Only the addresses' text is looked at."""
+    workspace, notes = Workspace(tmp_path, tmp_path, f"http://{host}:5000"), []
+    with pytest.raises(doubledip.InputError, match="not on this machine"):
+        check_destinations(workspace, JOBS[1], notes.append)
+    check_destinations(workspace, "http://127.0.0.1:8265", notes.append)
+    check_destinations(Workspace(tmp_path, tmp_path, PLACES[3]), JOBS[1], notes.append)
+    assert len(notes) == 1 and "on the cluster's head" in notes[0]
 
 
 @pytest.mark.cluster

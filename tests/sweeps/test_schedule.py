@@ -5,6 +5,7 @@ import torch
 
 from doubledip import InputError
 from doubledip.errors import TrainingDiverged
+from doubledip.runner.growth import NodeWait, declared_workers
 from doubledip.runner.resources import Cluster, Node
 from doubledip.runner.schedule import LOSSES, Ending, Schedule
 from doubledip.runner.worker import classify
@@ -60,6 +61,27 @@ def test_a_trial_that_fits_no_node_is_refused_unless_the_cluster_can_grow(schedu
     assert start_all(scheduled(growing)[0])[0].allocation.gpus > 0
 
 
+def test_a_head_with_cpus_still_asks_for_the_gpus_that_its_cluster_can_add(scheduled, monkeypatch):
+    monkeypatch.setenv("DOUBLEDIP_WORKERS", "cpu=48, gpu=4, gpu_gib=22")
+    cluster = Cluster([Node(8)], declared_workers())
+    share = start_all(scheduled(cluster)[0])[0].allocation
+    assert share.gpus > 0 and cluster.gpu_bytes == 22 * 2**30
+
+
+@pytest.mark.parametrize("text", ["48", "gpu=4", "cpu=many", "cpu=4,gpus=1", "cpu=0", "cpu=inf"])
+def test_a_mistaken_description_of_the_workers_is_refused(monkeypatch, text):
+    monkeypatch.setenv("DOUBLEDIP_WORKERS", text)
+    with pytest.raises(InputError, match=r"DOUBLEDIP_WORKERS.*cpu=48"):
+        declared_workers()
+
+
+def test_only_the_wait_for_a_node_that_does_not_exist_is_limited():
+    wait, wanted = NodeWait(0, print), [Node(2, 0.5), Node(64, 1)]
+    assert wait.check(wanted, [Node(8, 1)]) is None
+    with pytest.raises(InputError, match=r"no node with 2 CPUs and 0\.5 GPUs joined"):
+        wait.check(wanted, [Node(8)])
+
+
 def test_reference_models_go_ahead_of_their_trial_side_by_side(scheduled):
     schedule, _ = scheduled(CPUS, "frozen=50", "attacks=lira", "references=4")
     ahead = start_all(schedule)
@@ -104,6 +126,22 @@ def test_a_job_that_keeps_getting_further_is_retried_without_limit(scheduled):
         schedule.advance("attempt", "training", step)
         schedule.end("attempt", Ending.LOST, Failure("preempted"))
     assert not closed
+
+
+@pytest.mark.parametrize(
+    ("message", "ending"),
+    [
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", Ending.OUT_OF_MEMORY),
+        ("cuDNN error: CUDNN_STATUS_ALLOC_FAILED", Ending.OUT_OF_MEMORY),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", Ending.OUT_OF_MEMORY),
+        ("GET was unable to find an engine to execute this computation", Ending.OUT_OF_MEMORY),
+        ("CUDA error: uncorrectable ECC error encountered", Ending.LOST),
+        ("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED", Ending.LOST),
+        ("Expected all tensors to be on the same device, but found cuda:0 and cpu", Ending.FAILED),
+    ],
+)
+def test_a_gpus_errors_are_told_apart(message, ending):
+    assert classify(RuntimeError(message)) is ending
 
 
 def test_errors_are_told_apart():
