@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from doubledip.environment import opt_out
 from doubledip.errors import InputError as InputError
+from doubledip.errors import SelfCheckFailed as SelfCheckFailed
 
 if TYPE_CHECKING:
     from doubledip.api.auditing import audit as audit
     from doubledip.api.cleaning import clean as clean
     from doubledip.api.datasets import describe_data as describe_data
+    from doubledip.api.protecting import protect as protect
     from doubledip.api.reading import model_uris as model_uris
     from doubledip.api.reading import plan as plan
     from doubledip.api.reading import records as records
@@ -40,6 +42,7 @@ _PUBLIC = {
     "api.reading": ("plan", "status", "results", "verdict", "report", "model_uris", "records", "ui"),
     "api.auditing": ("audit",),
     "api.cleaning": ("clean",),
+    "api.protecting": ("protect",),
     "api.datasets": ("describe_data",),
     "api.serving": ("load_model", "predict", "export"),
     "attacks.base": ("Attack",),
@@ -50,7 +53,7 @@ _PUBLIC = {
     "models.file_format": ("TrainedModel",),
     "training.sgd": ("SGD",),
     "spec.recipe": ("Recipe",),
-    "errors": ("InputError",),
+    "errors": ("InputError", "SelfCheckFailed"),
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = list(_MODULE_OF)

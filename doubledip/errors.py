@@ -12,6 +12,10 @@ class TrainingDiverged(RuntimeError):
     """The loss or the weights stopped being finite; the same settings will do so again."""
 
 
+class SelfCheckFailed(RuntimeError):
+    """An attack did better than `protect` had proven possible, so no model was written."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The remedy for a misspelt name: the nearest known one, or else all of them."""
     choices = sorted(known)

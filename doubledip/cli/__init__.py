@@ -4,7 +4,7 @@ import signal
 import sys
 
 from doubledip import InputError
-from doubledip.cli import audit, datasets, models, sweeps  # noqa: F401 (they register their commands, in this order)
+from doubledip.cli import audit, datasets, models, protect, sweeps  # noqa: F401 (each adds its commands)
 from doubledip.cli.options import app
 
 

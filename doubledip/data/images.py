@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from doubledip.data.decoding import decode_each, without_alpha
-from doubledip.data.source import Shape
+from doubledip.data.source import LARGEST_DEFAULT_SIDE, Shape
 from doubledip.errors import InputError
 
 CHANNELS = (1, 3, 4)
@@ -113,6 +113,14 @@ def fit(pixels: np.ndarray, shape: Shape, bits: int | None) -> np.ndarray:
     if pixels.shape[:2] != tuple(shape):
         pixels = _resized(pixels, shape)
     return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+
+
+def fit_alone(pixels: np.ndarray, shape: Shape | None, bits: int | None, own_depth: bool) -> np.ndarray:
+    """`fit`, with the size or the depth that a dataset of this one image would have."""
+    if shape is None:
+        small = max(pixels.shape[:2]) <= LARGEST_DEFAULT_SIDE
+        shape = pixels.shape[:2] if small else (LARGEST_DEFAULT_SIDE, LARGEST_DEFAULT_SIDE)
+    return fit(pixels, shape, depth_of(int(stored_values(pixels).max())) if own_depth else bits)
 
 
 def refuse_black(brightest: int) -> None:

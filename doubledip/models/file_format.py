@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -27,16 +28,33 @@ State = dict[str, Tensor]
 FileName = Annotated[str, Field(pattern=r"^\w+\.\w+$")]
 
 
+class Promise(Settings):
+    """What `protect` proved of a model. Nothing in it was measured on the records."""
+
+    asr_proven: float
+    tpr_at_1pct_fpr_proven: float
+    epsilon: float
+    delta: float
+    #: The columns that name each image's person. With none, the unit is an image and its copies.
+    grouped_by: tuple[str, ...]
+    #: Whether images were used that the user declared public.
+    public_images: bool
+    made_on: date
+    version: str
+
+
 class Card(Settings):
     format: int = FORMAT
     architecture: Architecture
     classes: tuple[str, ...]
     #: False when the classes are only numbers.
     named: bool
-    #: Height and width of the images that it was trained on.
-    shape: tuple[int, int]
+    #: Height and width of the images that it was trained on. With None, each image keeps its own size.
+    shape: tuple[int, int] | None
     #: Their depth, which says what is white in a 16-bit image. Format 1 has none.
     bits: int | None = Field(None, ge=8, le=16)
+    #: Whether each image's own brightest pixel gives its depth instead.
+    own_depth: bool = False
     sigma: float
     samples: int
     #: The defense, as a sweep file would name it, if it changes how the model answers.
@@ -46,10 +64,13 @@ class Card(Settings):
     trained: FileName
     #: File names of the user's own code that the model needs.
     code: tuple[FileName, ...] = ()
+    #: The SHA-256 of those files, by name. An export has one for each.
+    checksums: dict[str, str] = Field(default_factory=dict)
     #: The MLflow experiment that holds those files, once for all the rows that use them.
     experiment_id: str | None = None
     #: Whether it answers with probabilities. Only whoever exports or loads it can turn this on.
     scores: bool = False
+    promise: Promise | None = None
 
     @model_validator(mode="after")
     def _all_code_is_declared(self) -> Self:
@@ -62,6 +83,13 @@ class Card(Settings):
     @property
     def files(self) -> list[str]:
         return [name for name in (self.base, self.trained, *self.code) if name]
+
+    def checked(self, file: Path) -> bytes:
+        """The content of one of its files, which must be what was written."""
+        content = file.read_bytes()
+        if file.name in self.checksums and self.checksums[file.name] != checksum(content):
+            raise InputError(f"{file} has changed since the model was made; copy or export the model again")
+        return content
 
     @classmethod
     def read(cls, folder: Path) -> "Card":
@@ -115,12 +143,16 @@ class ModelFile:
     @cached_property
     def digest(self) -> str:
         """Attacks are stored under this, since `dp` never trains the same weights twice."""
-        return hashlib.sha256(self.payload).hexdigest()[:32]
+        return checksum(self.payload)[:32]
 
     def weights_only(self) -> "ModelFile":
         """Without the training curves and figures, which were measured on the records."""
         tensors = safetensors.numpy.load(self.payload)
         return ModelFile(safetensors.numpy.save({n: t for n, t in tensors.items() if "/state/" in n}))
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def to_cpu(tensors: State) -> State:

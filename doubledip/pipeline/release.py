@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from doubledip.data import Catalog
+from doubledip.data import Catalog, DataOptions
 from doubledip.defenses.base import Defense
+from doubledip.defenses.dp import DP
 from doubledip.lazy import Tensor
-from doubledip.models.file_format import Card, ModelFile
+from doubledip.models.file_format import Card, ModelFile, checksum
 from doubledip.models.smoothing import Model
 from doubledip.pipeline.model_spec import ModelSpec
 from doubledip.spec import code
@@ -35,8 +36,13 @@ def release(
     *,
     sigma: float,
     samples: int,
+    asked: DataOptions,
 ) -> Release:
-    """`base` reads the pretrained weights, and `catalog` is that of the data that it was trained on."""
+    """`base` reads the pretrained weights, and `catalog` is that of the data that it was trained on.
+
+    A catalog's image size and depth follow from the records, so a `dp` model keeps them only if `asked`.
+    """
+    private = isinstance(spec.defense, DP)
     weights = trained.weights_only()
     defense = spec.defense if spec.defense.changes_answers else None
     own_code = {file for file in (spec.backbone_file, defense.file if defense else None) if file}
@@ -44,14 +50,16 @@ def release(
         architecture=spec.architecture,
         classes=catalog.classes,
         named=catalog.named,
-        shape=catalog.shape,
-        bits=catalog.bits,
+        shape=None if private and not asked.image_size else catalog.shape,
+        bits=asked.bits if private else catalog.bits,
+        own_depth=private and not asked.bits,
         sigma=sigma,
         samples=samples,
         defense={defense.reference: defense.model_dump(mode="json")} if defense else None,
         base=f"{names.hash_of(spec.weights)}.safetensors" if spec.weights else None,
         trained=f"{weights.digest}.safetensors",
         code=tuple(sorted(own_code)),
+        checksums={f"{weights.digest}.safetensors": checksum(weights.payload)},
     )
     files: dict[str, Callable[[], bytes]] = {card.trained: lambda: weights.payload}
     files |= {card.base: base} if card.base else {}

@@ -1,13 +1,14 @@
 """A protected model as an MLflow model folder: written without weights, and found again with them."""
 
 import tempfile
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
 from doubledip.errors import InputError
-from doubledip.models.file_format import CARD_FILE, WEIGHTS_FOLDER, Card
+from doubledip.models.file_format import CARD_FILE, WEIGHTS_FOLDER, Card, checksum
 from doubledip.pipeline.release import Release
+from doubledip.serving.card_page import PAGE_FILE, card_page
 from doubledip.storage.workspace import Workspace
 
 LIBRARIES = ("mlflow", "torch", "torchvision", "timm", "safetensors", "facenet-pytorch")
@@ -21,7 +22,11 @@ def write_folder(folder: Path, card: Card) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CARD_FILE).write_text(card.model_dump_json(indent=1), encoding="utf-8")
     (folder / "requirements.txt").write_text(_requirements())
-    model = Model(artifact_path="model")
+    if card.promise:
+        (folder / PAGE_FILE).write_text(card_page(card), encoding="utf-8")
+    # Without an id and a time, the same model always gives the same bytes.
+    model = Model(artifact_path="model", model_uuid=None)
+    model.utc_time_created = None  # type: ignore[assignment]
     pyfunc.add_to_model(model, loader_module="doubledip.serving.pyfunc", data=CARD_FILE)
     model.save(str(folder / "MLmodel"))
 
@@ -87,20 +92,26 @@ def weights_file(folder: Path, card: Card, name: str, workspace: Workspace | Non
     )
 
 
+def check_new(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out}: it exists already; name a new folder")
+
+
 def save(released: Release, out: Path) -> None:
     """Write a model with its weights, as a folder that needs no tracking server."""
+    contents = {name: read() for name, read in released.files.items()}
     (out / WEIGHTS_FOLDER).mkdir(parents=True)
-    for name, read in released.files.items():
-        (out / WEIGHTS_FOLDER / name).write_bytes(read())
-    write_folder(out, released.card)
+    for name, content in contents.items():
+        (out / WEIGHTS_FOLDER / name).write_bytes(content)
+    checksums = {name: checksum(contents[name]) for name in released.card.files}
+    write_folder(out, released.card.model_copy(update={"checksums": checksums}))
 
 
 def export(uri: str, out: Path, workspace: Workspace | None, *, scores: bool) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: it exists already; name a new folder")
+    check_new(out)
     with tempfile.TemporaryDirectory() as scratch:
         folder = download(uri, workspace, Path(scratch))
         card = Card.read(folder)
         files = {name: weights_file(folder, card, name, workspace, Path(scratch)) for name in card.files}
         exported = card.model_copy(update={"scores": scores, "experiment_id": None})
-        save(Release(exported, {name: file.read_bytes for name, file in files.items()}), out)
+        save(Release(exported, {name: partial(card.checked, file) for name, file in files.items()}), out)

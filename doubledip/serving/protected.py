@@ -2,14 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from doubledip.data.images import as_images, read_images
 from doubledip.defenses.base import Defense
 from doubledip.defenses.registry import DEFENSES
 from doubledip.errors import InputError
@@ -19,6 +19,7 @@ from doubledip.models.pixels import to_tensor
 from doubledip.models.smoothing import Smoothed
 from doubledip.pipeline.release import as_served
 from doubledip.serving.folder import download, weights_file
+from doubledip.serving.queries import read_queries
 from doubledip.spec import code
 from doubledip.spec.methods import parse_method
 from doubledip.storage.workspace import Workspace
@@ -45,8 +46,8 @@ class ProtectedModel:
             for name in card.code:
                 if code.register(code.UserFile(str(files[name]), files[name].read_bytes().decode())) != name:
                     raise InputError(f"{uri}: {name} has changed since the model was made; export it again")
-            base = from_bytes(files[card.base].read_bytes()) if card.base else None
-            trained = ModelFile(files[card.trained].read_bytes())
+            base = from_bytes(card.checked(files[card.base])) if card.base else None
+            trained = ModelFile(card.checked(files[card.trained]))
         self.network = Network(card.architecture, base, self.device)
         defense = parse_method(card.defense or "none", Defense, DEFENSES)
         self.state = trained.models[0].state
@@ -60,7 +61,7 @@ class ProtectedModel:
         )
 
     def predict(self, images: Any) -> np.ndarray:
-        """A class for each of a list of image files, or of an array of images."""
+        """A class for each of a list of image files, as paths or as bytes, or of an array of images."""
         return self.classes[self._answers(self._smoothed.labels, images)]
 
     __call__ = predict
@@ -71,18 +72,14 @@ class ProtectedModel:
 
     @torch.no_grad()
     def _answers(self, ask: Any, images: Any) -> np.ndarray:
-        images = [images] if isinstance(images, str | os.PathLike) else images
-        if not len(images):
-            raise InputError("there are no images to label; give at least one")
-        files = isinstance(images, Sequence) and isinstance(images[0], str | os.PathLike)
-        pixels = None if files else as_images(np.asarray(images), self.card.shape, self.card.bits)
-        answers = []
-        for start in range(0, len(images if pixels is None else pixels), 256):
-            part = slice(start, start + 256)
-            batch = (
-                read_images([Path(p) for p in images[part]], self.card.shape, self.card.bits)
-                if pixels is None
-                else pixels[part]
-            )
-            answers.append(ask(to_tensor(batch, self.device))[0].cpu().numpy())
-        return np.concatenate(answers)
+        pictures = read_queries(images, self.card)
+        answers: dict[int, np.ndarray] = {}
+        while batch := list(islice(pictures, 256)):
+            # Images that keep their own sizes and depths are asked about together with their like.
+            alike: dict[object, dict[int, np.ndarray]] = defaultdict(dict)
+            for number, picture in enumerate(batch, len(answers)):
+                alike[picture.shape, picture.dtype][number] = picture
+            for some in alike.values():
+                found = ask(to_tensor(np.stack(list(some.values())), self.device))[0].cpu().numpy()
+                answers.update(zip(some, found, strict=True))
+        return np.stack([answers[number] for number in range(len(answers))])

@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from doubledip.data import Catalog
+from doubledip.data import Catalog, DataOptions
 from doubledip.environment import variables
 from doubledip.models.file_format import WEIGHTS_FOLDER, Card, ModelFile
 from doubledip.pipeline.release import release
@@ -175,6 +175,7 @@ class Experiment:
             self._catalog(trial.fingerprint),
             sigma=content.row.metrics["sigma_chosen"] if content.sigma == "auto" else content.sigma,
             samples=trial.settings.smoothing.samples,
+            asked=DataOptions(image_size=trial.settings.image_size),
         )
         for name in released.files.keys() - self.weights:
             with tempfile.TemporaryDirectory() as scratch:

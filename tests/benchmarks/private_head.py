@@ -35,8 +35,8 @@ ROWS = [
     ("gtsrb", 500, 0, 60),
     ("gtsrb", 5000, 0, 60),
 ]
-#: All settings were chosen on seeds from 100 up. Each seed's noise is drawn REPEATS times.
-SEEDS, TUNING_SEEDS, REPEATS = range(5), (100, 101), 3
+#: All settings were chosen on other seeds than SEEDS. Each seed's noise is drawn REPEATS times.
+SEEDS, TUNING_SEEDS, REPEATS = range(5, 10), (100, 101), 3
 LAYOUT = backbone("dinov2").layout_features
 
 
@@ -106,7 +106,7 @@ def main():
     dtype = torch.bfloat16 if given.bfloat16 else torch.float32
     grid = [
         partial(opacus, rate=rate, clip=clip, width=width)
-        for rate, clip, width in itertools.product((1, 2, 4, 8, 16, 32), (0.3, 1), (LAYOUT, 2 * LAYOUT))
+        for rate, clip, width in itertools.product((2, 4, 8, 16, 32, 64), (0.3, 1), (LAYOUT, 2 * LAYOUT))
     ]
     print(
         "| data | images | public | proven ASR | doubledip | lowest to highest seed | tuned Opacus | with |"

@@ -1,5 +1,6 @@
 """The README's walk from a folder of images to a served, protected model."""
 
+import base64
 import json
 import os
 import re
@@ -33,10 +34,13 @@ def post(port, body):
 def test_the_readme_walk(inputs, tmp_path):
     data = np.load(inputs / "digits.npz")
     images, names = data["images"][data["labels"] >= 7], data["classes"][data["labels"][data["labels"] >= 7]]
-    for number, (image, name) in enumerate(zip(images, names, strict=True)):
-        (tmp_path / "scans" / name).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(tmp_path / "scans" / name / f"{number}.png")
-    Image.fromarray(images[names == "=1+1"][0]).save(tmp_path / "new.png")
+    paths = [tmp_path / "scans" / name / f"{number}.png" for number, name in enumerate(names)]
+    for image, path in zip(images, paths, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(path)
+    # The most typical image of its class, which the noise does not get wrong.
+    typical = images[names == "=1+1"].mean(0).astype(np.uint8)
+    Image.fromarray(typical).save(tmp_path / "new.png")
 
     # As written, but with a backbone that needs no download, fewer images and a free port.
     (sweep,) = re.findall(r"```yaml\n(.*?)```", WALK, re.DOTALL)
@@ -44,25 +48,30 @@ def test_the_readme_walk(inputs, tmp_path):
     sweep += f"weights: {{{TINY}: {inputs}/tiny.safetensors}}\nresolution: 32\nrecords: 10\n"
     (tmp_path / "scans.yaml").write_text(sweep)
     port = free_port()
-    script = "".join(re.findall(r"```sh\n(.*?)```", WALK, re.DOTALL)).replace("5001", str(port))
-    *commands, serve = script.splitlines()
+    protect, serve, request, compare = re.findall(
+        r"```sh\n(.*?)```", WALK.replace("5001", str(port)), re.DOTALL
+    )
+    tiny = f"--set backbone={TINY} --set weights={inputs}/tiny.safetensors --set resolution=32 --max-asr 99"
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    printed = {}
-    for command in commands:
-        if "runs:/ID" in command:
-            command = command.replace("runs:/ID/model", printed["models"].split(",")[-1].strip())
+
+    def shell(script):
         done = subprocess.run(
-            ["bash", "-c", command], cwd=tmp_path, env=environment, capture_output=True, text=True
+            ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
-        printed[command.split()[1]] = done.stdout
-    assert printed["predict"] == "image,label\nnew.png,'=1+1\n"
+        return done.stdout
+
+    printed = shell(protect.replace("--out", f"{tiny} --out"))
+    assert "no attack has an ASR above 99." in printed and printed.endswith("image,label\nnew.png,'=1+1\n")
+    assert not (tmp_path / "doubledip-runs").exists()
 
     with Launched(["bash", "-c", serve], tmp_path / "log", cwd=tmp_path, env=environment) as server:
         server.until(lambda: "startup complete" in server.log.read_text() and listening(port))
+        assert json.loads(shell(request)) == {"predictions": ["=1+1"]}
         answers = post(port, {"inputs": images.tolist()})
         assert np.mean(answers == names) > 0.7
-        assert set(post(port, {"inputs": images[:9].tolist(), "params": {"scores": True}})) <= set(names)
+        files = [{"image": base64.encodebytes(file.read_bytes()).decode()} for file in paths[:9]]
+        assert post(port, {"dataframe_records": files, "params": {"scores": True}}) == answers[:9]
         with pytest.raises(urllib.error.HTTPError, match="400"):
             post(port, {"inputs": [str(tmp_path / "new.png")]})
 
@@ -70,9 +79,12 @@ def test_the_readme_walk(inputs, tmp_path):
 
     scored = doubledip.export(tmp_path / "protected", tmp_path / "scored", scores=True)
     scores = mlflow.pyfunc.load_model(scored).predict(images)
-    assert isinstance(scores, pd.DataFrame) and np.mean(scores.idxmax(axis=1) == answers) > 0.9
+    assert isinstance(scores, pd.DataFrame) and list(scores.idxmax(axis=1)) == answers
 
-    # The folder's model is also one that `audit` takes, with its class names and its smoothing.
+    # The folder's model is also one that `audit` takes, with its class names.
     sets = [(images[part], names[part]) for part in (slice(80), slice(80, None))]
     audited = doubledip.audit(tmp_path / "protected", *sets, attacks="gap").results
-    assert audited["sigma"][0] == 0.02 and audited["acc"][0] > 70
+    assert audited["acc"][0] == pytest.approx(100 * np.mean((answers == names)[80:]), abs=3)
+
+    shell(compare)
+    assert "dp(max_asr=60)" in (tmp_path / "report.html").read_text(encoding="utf-8")

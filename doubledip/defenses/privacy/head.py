@@ -17,7 +17,8 @@ from doubledip.defenses.privacy.sums import PrivateSums
 COUNT_SHARE, CLASS_SHARE, CENTRE_SHARE = 0.01, 0.02, 0.12
 #: After a first estimate, the centre is moved towards the records by steps of these lengths.
 CENTRE_STEPS = (0.4, 0.25, 0.15)
-#: No class is weighed down to fewer units than this, nor to fewer than so many deviations of the noise.
+#: For the centre, classes are weighed down to the smallest one's size. With two classes that is at least
+#: so many units, and so many deviations of the noise; with more classes, more.
 FEWEST_UNITS, FEWEST_DEVIATIONS = 30, 15
 #: Layout features are left out below this many units a class per deviation of the noise. From there their
 #: weight rises evenly, to LAYOUT_WEIGHT at twice as many.
@@ -40,43 +41,41 @@ def fit_head(
 
     The last `layout` features describe the image's layout. `public` holds features that need no protection.
     """
-    classes = targets.shape[1]
-    class_weights, count = _balance(targets, sums)
-    weights = targets @ class_weights
+    classes, sizes = targets.shape[1], _class_sizes(targets, sums)
     emphasis = torch.ones(features.shape[1])
     if layout:
-        plenty = count / classes / sums.noise / LAYOUT_FROM - 1
+        plenty = float(sizes.mean()) / sums.noise / LAYOUT_FROM - 1
         emphasis[-layout:] = LAYOUT_WEIGHT * min(max(plenty, 0), 1)
     used = emphasis > 0
     features = normalize((features * emphasis)[:, used])
     if public is None:
-        centre = _centre(features, weights, count, sums)
-        head = _without(centre, _descend(_without(centre, features), targets, weights, count, sums))
+        centre = _centre(features, targets, sizes, sums)
+        head = _without(centre, _descend(_without(centre, features), targets, sizes, sums))
     else:
         components = _components(normalize((public * emphasis)[:, used]), max(COMPONENTS, classes))
-        head = _descend(features @ components, targets, weights, count, sums) @ components.T
+        head = _descend(features @ components, targets, sizes, sums) @ components.T
     # All the maps above are linear, and a vector's length changes no label, so they fold into the head.
     whole = torch.zeros(classes, len(emphasis))
     whole[:, used] = head
     return whole * emphasis
 
 
-def _balance(targets: Tensor, sums: PrivateSums) -> tuple[Tensor, float]:
-    """A weight of at most 1 for each class, to even out their sizes; and about the units' total weight."""
+def _class_sizes(targets: Tensor, sums: PrivateSums) -> Tensor:
+    """About how many units each class has."""
     ones = torch.ones(len(targets), 1)
     total = float(sums.release(ones, ones, ones[:, 0], COUNT_SHARE))
     total = max(total, 2 * sums.deviation(COUNT_SHARE))
     sizes = sums.release(targets, ones, ones[:, 0], CLASS_SHARE)[:, 0]
     # Differences between the classes are believed only as far as the noise cannot explain them.
     belief = (1 - 2 * sums.deviation(CLASS_SHARE) ** 2 / sizes.var()).clamp(min=0)
-    sizes = (total / len(sizes) + belief * (sizes - sizes.mean())).clamp(min=1)
-    level = max(float(sizes.min()), FEWEST_UNITS, FEWEST_DEVIATIONS * sums.noise)
-    weights = (level / sizes).clamp(max=1)
-    return weights, float(weights @ sizes)
+    return (total / len(sizes) + belief * (sizes - sizes.mean())).clamp(min=1)
 
 
-def _centre(features: Tensor, weights: Tensor, count: float, sums: PrivateSums) -> Tensor:
-    """The direction that the records' features have in common."""
+def _centre(features: Tensor, targets: Tensor, sizes: Tensor, sums: PrivateSums) -> Tensor:
+    """The direction that the classes' features have in common."""
+    fewest = max(FEWEST_UNITS, FEWEST_DEVIATIONS * sums.noise) * math.sqrt(len(sizes) / 2)
+    class_weights = (sizes.min().clamp(min=fewest) / sizes).clamp(max=1)
+    weights, count = targets @ class_weights, sizes @ class_weights
     ones, share = torch.ones(len(features), 1), CENTRE_SHARE / (1 + len(CENTRE_STEPS))
     centre = normalize(sums.release(ones, features, weights, share))[0]
     for step in CENTRE_STEPS:
@@ -100,14 +99,18 @@ def _components(public: Tensor, kept: int) -> Tensor:
     return components / (public @ components).norm(dim=1).mean()
 
 
-def _descend(features: Tensor, targets: Tensor, weights: Tensor, count: float, sums: PrivateSums) -> Tensor:
-    """Full-batch gradient descent on the cross-entropy, from zero, with all that is left of the budget."""
-    features, share = normalize(features), sums.remaining / STEPS
+def _descend(features: Tensor, targets: Tensor, sizes: Tensor, sums: PrivateSums) -> Tensor:
+    """Full-batch gradient descent on the cross-entropy, from zero, with all that is left of the budget.
+
+    Adding the log of the classes' sizes to the logits in training, and leaving it out afterwards, treats the
+    classes alike (Menon et al. 2021). Weighing the large classes down would instead lose signal to the noise.
+    """
+    features, share, count = normalize(features), sums.remaining / STEPS, float(sizes.sum())
     rate = min(DRIFT * count / (sums.deviation(share) * math.sqrt(STEPS)), 10 * STABLE_RATE)
     head = velocity = torch.zeros(targets.shape[1], features.shape[1])
     for _ in range(STEPS):
-        errors = targets - (features @ head.T).softmax(1)
-        gradient = sums.release(errors / FULL_ERROR, features, weights, share) / count
+        errors = targets - (features @ head.T + sizes.log()).softmax(1)
+        gradient = sums.release(errors / FULL_ERROR, features, torch.ones(len(features)), share) / count
         velocity = velocity.lerp(gradient, min(1, STABLE_RATE / rate))
         head = head + rate * velocity
     return head

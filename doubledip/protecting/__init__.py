@@ -1,0 +1,1 @@
+"""`protect`: from a dataset to a released classifier with a proven bound."""
