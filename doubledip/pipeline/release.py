@@ -36,13 +36,13 @@ def release(
     *,
     sigma: float,
     samples: int,
-    asked: DataOptions,
+    asked: DataOptions | None = None,
 ) -> Release:
     """`base` reads the pretrained weights, and `catalog` is that of the data that it was trained on.
 
     A catalog's image size and depth follow from the records, so a `dp` model keeps them only if `asked`.
     """
-    private = isinstance(spec.defense, DP)
+    private, asked = isinstance(spec.defense, DP), asked or DataOptions()
     weights = trained.weights_only()
     defense = spec.defense if spec.defense.changes_answers else None
     own_code = {file for file in (spec.backbone_file, defense.file if defense else None) if file}

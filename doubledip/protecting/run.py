@@ -17,10 +17,11 @@ from doubledip.data.source import LARGEST_DEFAULT_SIDE, counted
 from doubledip.defenses.dp import DP
 from doubledip.errors import InputError
 from doubledip.models.catalog import HEAD_LAYERS, Architecture
+from doubledip.models.device import exact_device
 from doubledip.models.file_format import Promise, TrainedModel, from_bytes, to_bytes
 from doubledip.models.measure import backbone_facts
 from doubledip.models.weights import check_resolution, fetch_weights
-from doubledip.pipeline.context import Context, exact_device
+from doubledip.pipeline.context import Context
 from doubledip.pipeline.model_spec import ModelSpec
 from doubledip.pipeline.release import Release, release
 from doubledip.pipeline.settings import ModelSettings
@@ -58,7 +59,7 @@ def run_protect(
 ) -> tuple[Release, Outcome]:
     """`plain` is the defense, without the public images."""
     catalog, units = dataset.catalog, units_of(dataset)
-    context = Context(exact_device(cuda=torch.cuda.is_available()), threads=torch.get_num_threads())
+    context = Context(exact_device(gpu=True), threads=torch.get_num_threads())
     spec, base = _model(dataset, settings, plain)
     network, defense = CachingNetwork(spec.architecture, from_bytes(base), context.device), plain
     images = read_alone(dataset, spec.architecture, settings)

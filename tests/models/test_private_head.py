@@ -55,7 +55,7 @@ def test_the_worst_unit_uses_up_the_budget_and_no_more(added, with_public, repea
     within = Recorded(np.append([-1] * added, units), without)
     assert torch.equal(fit_head(*more, within, layout=50, public=public), head)
     mu = torch.cat([(a - b).flatten() for a, b in zip(within.exact, without.exact, strict=True)]).norm()
-    assert 0.97 / NOISE < mu <= (1 + 1e-9) / NOISE
+    assert 0.97 / NOISE < mu <= (1 + 1e-6) / NOISE  # The other records are rounded to float32.
 
 
 def test_clipping_matches_a_loop_over_units():
