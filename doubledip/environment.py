@@ -9,8 +9,8 @@ from typing import Any
 
 
 def opt_out() -> None:
-    """No usage reports and no chatter. This must run before Ray or MLflow is imported."""
-    os.environ.update(RAY_USAGE_STATS_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true")
+    """No usage reports and no chatter. This must run before Ray, MLflow or ONNX Runtime is imported."""
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true", ORT_DISABLE_TELEMETRY="1")
     for name, value in {
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",

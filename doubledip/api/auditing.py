@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from doubledip.api.places import Places, open_workspace
-from doubledip.auditing.run import Audit, run_audit
+from doubledip.auditing.results import Audit
+from doubledip.auditing.run import run_audit
 from doubledip.auditing.settings import audit_settings
 from doubledip.spec.document import Overrides
 from doubledip.storage.workspace import PathLike

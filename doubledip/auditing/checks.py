@@ -1,129 +1,88 @@
-"""The mistakes that would make an audit lie."""
+"""The mistakes that would make an audit lie: each one stops it, or rules out a pass."""
 
 import sys
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 
-from doubledip.data import Catalog, Dataset
-from doubledip.data.source import some
+from doubledip.attacks.oracles import margins
+from doubledip.auditing import set_checks
+from doubledip.auditing.alternatives import Search
+from doubledip.auditing.labels import misnumbered, near_chance
+from doubledip.auditing.outputs import Outputs
+from doubledip.auditing.preprocessing import Preprocessing
+from doubledip.auditing.sets import Sets
 from doubledip.errors import InputError
+from doubledip.models.pixels import to_tensor
 from doubledip.models.smoothing import Model
-
-ANYWAY = "if that is truly so, add --set checks=false"
-
-
-def refuse_overlap(members: Dataset, nonmembers: Dataset) -> None:
-    first, second = (each.catalog.digests.view("V16").ravel() for each in (members, nonmembers))
-    _, left, right = np.intersect1d(first, second, return_indices=True)
-    if len(left):
-        pairs = [f"{a} = {b}" for a, b in zip(members.names(left), nonmembers.names(right), strict=True)]
-        raise InputError(
-            f"--members and --nonmembers overlap in {len(left)} images, which hides leakage; "
-            "remove them from the non-members:" + some(pairs)
-        )
+from doubledip.pipeline.context import Context
+from doubledip.pipeline.split import Split
 
 
-def joint_classes(members: Catalog, nonmembers: Catalog) -> list[str]:
-    """The two sets are matched by the names of their classes, whatever numbers they give them."""
-    classes = sorted(
-        {*members.classes, *nonmembers.classes}, key=str if members.named or nonmembers.named else int
-    )
-    strangers = [name for name in nonmembers.classes if name not in members.classes]
-    share = np.isin(np.array(nonmembers.classes)[nonmembers.labels], strangers).mean()
-    # A rare class may be missing from the members by chance.
-    if share > max(0.05, 10 / len(members)) or members.named != nonmembers.named:
-        raise InputError(
-            f"--nonmembers has classes that --members lacks ({', '.join(strangers[:5])}), so the two "
-            "seem to be named or numbered differently; give both the same classes"
-        )
-    return classes
+@torch.no_grad()
+def logits_for(model: Model, images: np.ndarray, context: Context) -> torch.Tensor:
+    batches = np.split(images, range(context.batch, len(images), context.batch))
+    return torch.cat([model(to_tensor(batch, context.device))[0].cpu() for batch in batches])
 
 
-def numberings(classes: Sequence[str], catalogs: Sequence[Catalog]) -> dict[str, dict[str, int]]:
-    """The usual ways for a training script to have numbered these classes."""
-    ways = {
-        f"as the {side} list them": {name: number for number, name in enumerate(catalog.declared_classes)}
-        for side, catalog in zip(("members", "non-members"), catalogs, strict=True)
-        if catalog.declared_classes
-    }
-    if all(name.isdecimal() for name in classes):
-        ways["by their own numbers"] = {name: int(name) for name in classes}
-        ways["from 1"] = {name: int(name) - 1 for name in classes}
-    ways["in sorted order"] = {name: number for number, name in enumerate(classes)}
-    ways["in alphabetical order"] = {name: number for number, name in enumerate(sorted(classes))}
-    return ways
+@dataclass
+class Checks:
+    #: Whether a mistake stops the audit. Otherwise it becomes a warning.
+    strict: bool
+    #: These go into the report, so they name no record and no group.
+    warnings: list[str] = field(default_factory=list)
 
+    def stop(self, complaint: str | None) -> None:
+        """A complaint's first line says what is wrong, and any further ones name records."""
+        if not complaint:
+            return
+        what, newline, records = complaint.partition("\n")
+        if self.strict:
+            raise InputError(f"{what}{newline}{records}\nTo audit it as it is, add --set checks=false")
+        self.warn(what.removesuffix(":"))
 
-def number_labels(
-    names: np.ndarray, ways: dict[str, dict[str, int]], predicted: np.ndarray, outputs: int | None
-) -> np.ndarray:
-    """The records' labels as the model's output numbers, by the numbering that the model agrees with most."""
-    numbered = {how: np.array([way.get(name, -1) for name in names]) for how, way in ways.items()}
-    usable = {
-        how: each for how, each in numbered.items() if each.min() >= 0 and each.max() < (outputs or np.inf)
-    }
-    if not usable:
-        raise InputError(
-            f"the data's {len(set(names))} classes ({', '.join(sorted(set(names))[:5])}, ...) do not match "
-            "the model's outputs; name each output's class, in order, with --set classes=[a,b,...]"
-        )
-    best = max(usable, key=lambda how: (usable[how] == predicted).mean())
-    if best != next(iter(usable)):
-        print(f"The model numbers the classes {best}; the labels are read so.", file=sys.stderr)
-    return usable[best]
+    def warn(self, complaint: str | None) -> None:
+        if complaint:
+            print(f"warning: {complaint}", file=sys.stderr)
+            self.warnings.append(complaint)
 
+    def of_sets(self, sets: Sets) -> None:
+        self.stop(set_checks.shared_groups(*sets.datasets))
+        self.stop(set_checks.shared_copies(*sets.datasets))
 
-def check_labels(labels: np.ndarray, predicted: np.ndarray, member: np.ndarray) -> None:
-    for side, flag in ((member, "--members"), (~member, "--nonmembers")):
-        right, best = (labels == predicted)[side].mean(), _renumbered_accuracy(labels[side], predicted[side])
-        if best is not None:
-            raise InputError(
-                f"{flag}: the model is right on {right:.0%}, but would be on {best:.0%} with the classes in "
-                "another order, so the labels are numbered differently; correct them, or give the "
-                f"model's order with --set classes=[a,b,...]; {ANYWAY}"
+    def of_model(self, outputs: Outputs, split: Split, logits: torch.Tensor, context: Context) -> None:
+        """`logits` are the model's for the whole split."""
+
+        def margins_of(found: torch.Tensor, records: np.ndarray | slice) -> np.ndarray:
+            return margins(found[None], torch.tensor(split.labels[records]), runner_up=True)[0].numpy()
+
+        def margins_after(preprocessing: Preprocessing, records: np.ndarray) -> np.ndarray:
+            if preprocessing == outputs.audited.preprocessing:
+                return margins_of(logits[records], records)
+            return margins_of(
+                logits_for(outputs.after(preprocessing), split.images[records], context), records
             )
-    confusion = _confusion(labels[member], predicted[member]) / member.sum()
-    right, chance = confusion.trace(), confusion.sum(0) @ confusion.sum(1)
-    if right <= chance + max(0.1 * (1 - chance), 2 * np.sqrt(chance * (1 - chance) / member.sum())):
-        raise InputError(
-            f"--members: the model is right on {right:.0%} of its own training images, near chance "
-            f"({chance:.0%}); check its preprocessing (it gets RGB in [0, 1]) and its label order; {ANYWAY}"
-        )
+
+        self.stop(unsteady(outputs.model, to_tensor(split.starts[: context.batch], context.device)))
+        apart = set_checks.told_apart(split)
+        self.warn(apart)
+        self.warn(set_checks.swapped(split, margins_of(logits, slice(None))))
+        if not outputs.audited.protected:
+            self.stop(Search(outputs.audited, split, margins_after, sets_alike=not apart).complaint())
+        predicted = logits.argmax(-1).numpy()
+        self.stop(misnumbered(split.labels, predicted, split.member))
+        self.stop(near_chance(split.labels[split.member], predicted[split.member]))
 
 
-def _confusion(labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    seen, places = np.unique([labels, predicted], return_inverse=True)
-    rows, columns = places.reshape(2, -1)
-    return np.bincount(rows * len(seen) + columns, minlength=len(seen) ** 2).reshape(len(seen), -1)
-
-
-def _renumbered_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float | None:
-    """The accuracy under the best renumbering, if that gains more than luck could."""
-
-    def best_hits(of: np.ndarray) -> tuple[int, int, int]:
-        confusion = _confusion(of, predicted)
-        rows, columns = linear_sum_assignment(confusion, maximize=True)
-        hits, moved = confusion[rows, columns], rows != columns
-        return hits.sum(), hits[moved].sum(), confusion.diagonal()[moved].sum()
-
-    total, gained, lost = best_hits(labels)
-    if gained - lost <= max(3 * np.sqrt(gained + lost), 0.05 * len(labels)):
-        return None
-    shuffle = np.random.default_rng(0).permutation
-    lucky = np.array([best_hits(shuffle(labels))[0] for _ in range(50)])
-    return total / len(labels) if total > lucky.mean() + 5 * lucky.std() else None
-
-
-def check_steady(model: Model, sample: torch.Tensor) -> None:
+@torch.no_grad()
+def unsteady(model: Model, sample: torch.Tensor) -> str | None:
     """An image's answer must depend neither on luck nor on the other images in its batch."""
     half = max(1, len(sample) // 2)
-    with torch.no_grad():
-        together, apart = model(sample)[0, :half].softmax(-1), model(sample[:half])[0].softmax(-1)
-    if not torch.allclose(together, apart, atol=0.01):
-        raise InputError(
-            "the model's answer for an image changes from call to call, as in training mode; "
-            f"turn off its dropout and fix its BatchNorm statistics; {ANYWAY}"
-        )
+    together, apart = model(sample)[0, :half].softmax(-1), model(sample[:half])[0].softmax(-1)
+    if torch.allclose(together, apart, atol=0.01):
+        return None
+    return (
+        "the model's answer for an image changes from call to call, as in training mode; "
+        "turn off its dropout and fix its BatchNorm statistics"
+    )

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator
 
+from doubledip.auditing.preprocessing import Preprocessing
 from doubledip.data import DataSettings
 from doubledip.pipeline.settings import (
     EvaluationSettings,
@@ -12,6 +13,7 @@ from doubledip.pipeline.settings import (
 )
 from doubledip.reporting.verdict import DEFAULT_MAX_ASR
 from doubledip.spec.document import Overrides, flatten, nest, parse_overrides, setting_paths, validate
+from doubledip.spec.settings import Settings
 
 
 class ReferenceRecipe(ModelSettings):
@@ -21,13 +23,26 @@ class ReferenceRecipe(ModelSettings):
     weights: str | None = None
 
 
-class AuditSettings(EvaluationSettings, DataSettings):
+class PublicBackbone(Settings):
+    """What stands in for a recipe: the backbone on which reference heads are fitted."""
+
+    #: By default the one that is audited, if it is named, and otherwise resnet18. "none" does without.
+    backbone: str | None = None
+    #: A local file of its pretrained weights.
+    weights: str | None = None
+    resolution: int | None = Field(None, ge=1, le=2048)
+
+
+class AuditSettings(EvaluationSettings, DataSettings, Preprocessing):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     recipe: ReferenceRecipe | None = None
+    public: PublicBackbone = PublicBackbone()
+    #: Which network to take from a checkpoint that holds several.
+    weights_key: str | None = None
     #: The class of each of the model's outputs, in order.
     classes: tuple[str, ...] | None = None
-    #: False audits a model that is really near chance, or random, or confuses whole classes.
+    #: False turns the mistakes that would stop the audit into warnings.
     checks: bool = True
     max_asr: float = Field(DEFAULT_MAX_ASR, gt=50, le=100)
 

@@ -34,9 +34,13 @@ class Prepare(nn.Module):
         if self.sharp and not shrinks:
             down, across = (_lanczos(side, self.size[0]).to(images) for side in images.shape[-2:])
             return down @ images @ across.T
-        return _resized(
-            images, self.size, partial(functional.interpolate, mode="bilinear", antialias=shrinks)
-        )
+        return bilinear(images, self.size)
+
+
+def bilinear(images: Tensor, size: Sequence[int]) -> Tensor:
+    """Images at another height and width, smoothed if they shrink, as Pillow and torchvision do it."""
+    shrinks = max(images.shape[-2:]) > min(size)
+    return _resized(images, size, partial(functional.interpolate, mode="bilinear", antialias=shrinks))
 
 
 def _resized(images: Tensor, size: Sequence[int], resize: Callable[..., Tensor]) -> Tensor:

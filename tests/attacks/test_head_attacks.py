@@ -154,9 +154,10 @@ def test_the_last_layer_is_found_however_the_model_is_written(dress):
     torch.testing.assert_close(tuple(found), (net[:3](inputs), net[3].weight, net(inputs)))
 
 
-def audit(model, images, labels, member, **overrides):
+def audit(model, images, labels, member, attacks="span", **overrides):
     sets = ((images[side], labels[side]) for side in (member, ~member))
-    return doubledip.audit(model, *sets, attacks="span", overrides=overrides).results
+    overrides["public.backbone"] = "none"
+    return doubledip.audit(model, *sets, attacks=attacks, overrides=overrides).results
 
 
 def test_audit_reads_a_module_with_one_logit_through_smoothing_and_from_unscored_records():
@@ -175,4 +176,4 @@ def test_audit_refuses_span_and_steal_where_they_do_not_apply():
     with pytest.raises(doubledip.InputError, match="span needs weights"):
         audit(lambda queries: net(queries), images, labels, member)
     with pytest.raises(doubledip.InputError, match="steal needs a model that is only a head"):
-        doubledip.audit(net, (images[:20], labels[:20]), (images[20:], labels[20:]), attacks="steal")
+        audit(net, images, labels, member, "steal")
