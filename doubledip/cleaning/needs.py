@@ -40,7 +40,7 @@ class Needs:
     def find(self) -> None:
         """The last start counts, and so does the sweep's file, since `--set` may have narrowed that start."""
         last, written = self.manifest.sweep, self.manifest.written
-        self._add(last, stored=True, last_start=True)
+        self._add(last, stored=True, last_start=True, own=True)
         if written:
             with suppress(InputError):  # It may run only with `--set`.
                 self._add_file(written)
@@ -64,19 +64,20 @@ class Needs:
     def _add_file(self, file: SweepFile) -> None:
         """Once with the data, weights and code of the last start, and once with those that it names today."""
         last = self.manifest.sweep
+        own = file.header["name"] == last.header["name"]
         if (as_started := replace(file, header=file.header | last.header)) != last:
-            self._add(as_started, stored=True, last_start=False)
-        self._add(file, stored=False, last_start=False)
+            self._add(as_started, stored=True, last_start=False, own=own)
+        self._add(file, stored=False, last_start=False, own=own)
 
-    def _add(self, sweep: SweepFile, *, stored: bool, last_start: bool) -> None:
+    def _add(self, sweep: SweepFile, *, stored: bool, last_start: bool, own: bool) -> None:
+        """After `--set name=`, a file is not the sweep's `own`, and only the models that it began count."""
         inputs = Inputs(sweep, self.workspace, stored=stored, fetch=False, earlier=self.manifest)
         history, trials = History(inputs), list(self._trials(inputs, last_start=last_start))
         self.catalogs += [data.dataset.catalog for data in inputs.datasets.values() if data.dataset]
         state = State(self.workspace.store, trials, history)
         for trial in trials:
             weights = [trial.target.weights] if trial.target.weights else []
-            # A model that only its file names may be another sweep's, and goes with that one.
-            if last_start or trial.target.name in self.models:
+            if own or trial.target.name in self.models:
                 self.models |= {
                     spec.name: (trial.fingerprint, [spec.split, *weights]) for spec in trial.models
                 }

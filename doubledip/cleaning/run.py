@@ -69,6 +69,9 @@ class _Cleaning:
         self.kept = self.stays.names({name for name, each in contents.digests.items() if each in registered})
         self.files = contents.leftovers(self.kept)
         self._choose_runs(contents, earlier)
+        known = {model for needs, _ in self.stays.sweeps for model in needs.models}
+        #: The digests of the models whose images are known.
+        self.traced = {digest for name, digest in contents.digests.items() if name in known}
         labels = [label for each in staying for label in each.datasets]
         self.paths = self._orphans() + leftovers.cached_leftovers(workspace, self.stays.catalogs, labels)
 
@@ -128,6 +131,10 @@ class _Cleaning:
 
     def _notes(self) -> Iterator[str]:
         yield from self.stays.doubts(self.kept)
+        for each in self.tracked:
+            for run in each.registered(outside=self.whole):
+                if run.digest and run.digest not in self.traced and run not in each.doomed:
+                    yield f"{run.registered_as} is registered and stays, but its images are no longer known."
         for server in self.waiting:
             yield f"{server} has runs to delete too: run `doubledip clean --tracking-uri` with that address."
         if any(each.doomed and not each.mlflow.forgets for each in self.tracked):

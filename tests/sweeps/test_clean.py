@@ -140,6 +140,14 @@ def test_a_start_with_other_settings_or_data_costs_the_files_rows_nothing(work, 
     assert statuses(work) == statuses(work, overrides=elsewhere) == ["finished"] * 2
 
 
+def test_a_file_keeps_what_it_shows_but_not_under_a_borrowed_name(work):
+    run_bare(work.file, work.home, {"grid.seed": 0})
+    run_bare(work.file, work.home, {"grid.seed": 1, "name": "variant"})
+    run_bare(work.file, work.home, {"grid.seed": 2, "name": "last"})
+    assert doubledip.clean("variant", home=work.home)["store"] == {} and statuses(work) == ["finished"] * 2
+    assert doubledip.clean(work.file, home=work.home)["store"]["models"] == 2
+
+
 def test_outdated_rows_stay_until_they_are_replaced(work, monkeypatch):
     run_here(work.file, work.home)
     monkeypatch.setattr("doubledip.storage.names.TRAINING_VERSION", 99)
@@ -244,7 +252,9 @@ def test_a_registered_model_stays_after_it_has_left_the_grid(work):
     assert doubledip.clean(home=work.home)["runs"] == []
     assert doubledip.load_model(uri, home=work.home).card.shape == (8, 8)
     withdraw(work.data)
-    assert doubledip.clean(home=work.home)["registered"] == ["models:/scans/1"]
+    assert doubledip.clean(home=work.home, dry_run=True)["registered"] == ["models:/scans/1"]
+    shutil.rmtree(work.home / "store/sweeps")
+    assert "models:/scans/1 is registered and stays" in doubledip.clean(home=work.home)["notes"][0]
 
 
 def test_weights_of_a_deleted_database_do_not_stay_behind(work):
