@@ -15,6 +15,7 @@ from doubledip.protecting.settings import protect_settings
 from doubledip.serving import folder
 from doubledip.spec.document import Overrides
 from doubledip.storage.workspace import PathLike
+from doubledip.sweep.provenance import remember_logged_model
 
 REPORT_TITLE = "Private: these figures were measured on the records, and are outside the model's guarantee."
 
@@ -51,11 +52,12 @@ def protect(
         test_set = open_test(test, dataset, settings, Path(scratch))
         public_set = None if public is None else open_public(public, dataset, Path(scratch))
 
-    from doubledip.protecting.mlflow_run import log_run, open_experiment
+    from doubledip.protecting.mlflow_run import log_run, open_experiment, start_run
     from doubledip.protecting.run import run_protect
 
     named = any(places.values()) or any(map(os.environ.get, ("DOUBLEDIP_HOME", "MLFLOW_TRACKING_URI")))
-    experiment = open_experiment(open_workspace(places)) if named else None
+    workspace = open_workspace(places) if named else None
+    experiment = open_experiment(workspace) if workspace else None
     released, outcome = run_protect(dataset, test_set, public_set, settings, defense)
     folder.save(released, model)
     report.touch(mode=0o600)
@@ -67,9 +69,12 @@ def protect(
         f"Model and its card: {out}",
         f"Private report, not to be shared: {report}",
     ]
-    if experiment:
+    if workspace and experiment:
         params = {"backbone": settings.backbone, "defense": defense.label, "unit": outcome.unit}
-        figures["model_uri"] = log_run(experiment, model, params, figures)
+        run_id = start_run(experiment, model.name)
+        # Before the weights are uploaded, so that `clean` can always find them.
+        remember_logged_model(workspace, run_id, dataset)
+        figures["model_uri"] = log_run(experiment, run_id, model, params, figures)
         lines.append(f"In MLflow: {figures['model_uri']}")
     if format == "table":
         return "\n".join([*lines, ""])

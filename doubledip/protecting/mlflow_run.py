@@ -25,12 +25,16 @@ def open_experiment(workspace: Workspace) -> Experiment:
         ) from None
 
 
-def log_run(experiment: Experiment, folder: Path, params: dict[str, Any], figures: dict[str, Any]) -> str:
+def start_run(experiment: Experiment, name: str) -> str:
+    tags = {"mlflow.note.content": NOTE}
+    return experiment.client.create_run(experiment.id, tags=tags, run_name=name).info.run_id
+
+
+def log_run(
+    experiment: Experiment, run: str, folder: Path, params: dict[str, Any], figures: dict[str, Any]
+) -> str:
     """Returns the model's URI."""
     client, now = experiment.client, int(time.time() * 1000)
-    run = client.create_run(
-        experiment.id, tags={"mlflow.note.content": NOTE}, run_name=folder.name
-    ).info.run_id
     metrics = [Metric(name, value, now, 0) for name, value in figures.items() if isinstance(value, float)]
     client.log_batch(run, metrics, [Param(name, str(value)) for name, value in params.items()])
     client.log_artifacts(run, str(folder), "model")

@@ -191,3 +191,15 @@ def test_damaged_weights_are_refused(made, tmp_path, part):
     for use in (doubledip.load_model, lambda model: doubledip.export(model, tmp_path / "next")):
         with pytest.raises(InputError, match="has changed since the model was made"):
             use(copy)
+
+
+def test_clean_deletes_the_logged_models_of_a_withdrawn_image(protect, tmp_path):
+    home, (images, labels) = tmp_path / "home", pictures(40, 0)
+    folder = write_folder(tmp_path / "scans", images, labels)
+    for name, data in {"files": folder, "arrays": (images, labels), "others": pictures(40, 1)}.items():
+        protect(data, tmp_path / name, home=home)
+    assert doubledip.clean(home=home)["runs"] == []
+    next(folder.glob("*/*.png")).unlink()
+    assert sorted(doubledip.clean(home=home)["runs"]) == ["arrays", "files"]
+    assert [run.info.run_name for run in runs(home, "protect")] == ["others"]
+    assert len(list(home.glob("artifacts/**/weights"))) == len(list(home.glob("store/catalogs/*"))) == 1
