@@ -95,6 +95,14 @@ def accuracy(method, features, labels, size, public, bound, seed):
     return 100 * float((model(features[test]).argmax(1) == labels[test]).float().mean())
 
 
+def on_published_test(file, features, labels, seed, size=500, bound=60):
+    """Trained on MedMNIST's other splits, and tested on its test split, which comes last."""
+    start = len(labels) - len(np.load(file)["test_labels"])
+    train = np.random.default_rng(seed).permutation(start)[:size]
+    model = ours(features[train], labels[train], 2, [], bound)
+    return 100 * float((model(features[start:]).argmax(1) == labels[start:]).float().mean())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -112,7 +120,8 @@ def main():
         "| data | images | public | proven ASR | doubledip | lowest to highest seed | tuned Opacus | with |"
     )
     for name, *row in ROWS:
-        data = features_and_labels(given.data / f"{name}.npz", given.cache / f"{name}.{dtype}.pt", dtype)
+        file = given.data / f"{name}.npz"
+        data = features_and_labels(file, given.cache / f"{name}.{dtype}.pt", dtype)
 
         def by_seed(method, seeds=SEEDS, repeats=REPEATS, arguments=(*data, *row)):
             return np.mean(
@@ -121,6 +130,9 @@ def main():
 
         best = max(grid, key=lambda method: by_seed(method, TUNING_SEEDS, 1).mean())
         own = by_seed(ours)
+        if name == "pneumoniamnist":
+            found = [on_published_test(file, *data, seed) for seed in SEEDS for _ in range(REPEATS)]
+            print(f"| {name}, on its published test split | {np.mean(found):.1f} |")
         cells = name, *row, f"{own.mean():.1f}", f"{own.min():.1f} to {own.max():.1f}"
         print(
             "|", *(f"{cell} |" for cell in (*cells, f"{by_seed(best).mean():.1f}", best.keywords)), flush=True
