@@ -17,13 +17,14 @@ from doubledip.pipeline.findings import RISK
 from doubledip.pipeline.rows import Row
 from doubledip.reporting.screens import plan_screen, status_screen
 from doubledip.reporting.tables import csv_text, flat, render
-from doubledip.reporting.verdict import DEFAULT_MAX_ASR, Verdict, check_bound, judge
+from doubledip.reporting.verdict import Verdict, check_bound, judge
 from doubledip.spec.document import Overrides, parse_overrides
 from doubledip.spec.settings import listed
 from doubledip.storage.workspace import PathLike
 from doubledip.sweep.locate import SweepLike
 from doubledip.sweep.sweep import Sweep
-from doubledip.tracking.links import linked_rows, workspace_option
+from doubledip.tracking.commands import sweep_commands
+from doubledip.tracking.links import linked_rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -35,7 +36,7 @@ Sweeps = SweepLike | Sequence[SweepLike]
 def plan(
     sweep: SweepLike,
     *,
-    max_asr: float = DEFAULT_MAX_ASR,
+    max_asr: float | None = None,
     format: str | None = None,
     overrides: Overrides = (),
     **places: Unpack[Places],
@@ -43,12 +44,12 @@ def plan(
     """Check a sweep, and list each trial with its split, its status and the cost that is left.
 
     It downloads nothing. Returns a DataFrame, or text for the `format` "table", "csv" or "json". The table
-    says so if the trials have too few records for attacks to decide the bound `max_asr`.
+    says so if the trials have too few records for attacks to decide `max_asr`, by default the sweep's.
     """
-    check_bound(max_asr)
     opened = Sweep(sweep, open_workspace(places), overrides)
+    bound = _bound([opened], max_asr)
     return _output(
-        opened.plan(), format, lambda trials: [*opened.data_summary(), *plan_screen(trials, max_asr)]
+        opened.plan(), format, lambda trials: [*opened.data_summary(), *plan_screen(trials, bound)]
     )
 
 
@@ -72,7 +73,7 @@ def results(
     """
     sweeps = _open_all(sweep, overrides, places)
     rows, attacks = _joined(sweeps, Sweep.rows), [name for each in sweeps for name in each.attacks]
-    return render(rows, format, attacks) if format else results_frame(rows, attacks)
+    return render(rows, format, attacks, _bound(sweeps)) if format else results_frame(rows, attacks)
 
 
 def model_uris(
@@ -106,14 +107,14 @@ def records(
 def verdict(
     sweep: Sweeps,
     *,
-    max_asr: float = DEFAULT_MAX_ASR,
+    max_asr: float | None = None,
     access: str | None = None,
     overrides: Overrides = (),
     **places: Unpack[Places],
 ) -> dict[str, Any]:
     """Whether a model of the sweep is shown to keep ASR within `max_asr`, and which.
 
-    `access` is what the attacker gets, "weights" or "labels"; the default is the sweep's. The result has
+    `access` is what the attacker gets, "weights" or "labels". Both default to the sweep's. The result has
     `verdict` ("pass", "fail" or "undecided"), `basis` ("proven" or "measured"), `access`, `max_asr`, the URI
     of the `model` if it passed, and the reasons for each of the `datasets`.
     """
@@ -124,7 +125,7 @@ def report(
     sweep: Sweeps,
     *,
     out: PathLike = "report.html",
-    max_asr: float = DEFAULT_MAX_ASR,
+    max_asr: float | None = None,
     access: str | None = None,
     figures: PathLike | None = None,
     figure_format: str = "svg",
@@ -133,8 +134,8 @@ def report(
 ) -> Path:
     """Write the `verdict` on a sweep or a list of them as one self-contained HTML file, and return its path.
 
-    `figures` is a folder in which to save the plots too, as "svg" or "pdf". A single sweep's report is also
-    attached to its MLflow experiment.
+    `figures` is a folder in which to save the plots too, as "svg" or "pdf". For a single sweep, this report
+    and its verdict also replace those in MLflow.
     """
     from doubledip.reporting.report import render_report, write_report
 
@@ -142,20 +143,20 @@ def report(
     for each in sweeps:
         if not each.state.finished:
             each.require_started()
-    option = workspace_option(sweeps[0].workspace)
     page = render_report(
         ", ".join(each.name for each in sweeps),
         judged,
-        load_command=lambda row: f"doubledip predict {row.model_uri} IMAGE{option}" if row.model_uri else "",
+        sweep_commands(sweeps),
         figures=Path(figures) if figures else None,
         figure_format=figure_format,
     )
     write_report(Path(out), page)
-    uri = next((row.model_uri for row in (judged.row, *judged.rows) if row and row.model_uri), None)
-    if uri and len(sweeps) == 1 and not sweeps[0].workspace.read_only:
+    first = sweeps[0]
+    if len(sweeps) == 1 and any(row.model_uri for row in judged.rows) and not first.workspace.read_only:
         from doubledip.tracking.experiment import Experiment
+        from doubledip.tracking.overview import Overview
 
-        Experiment(sweeps[0].workspace, sweeps[0].name).attach_report(page, uri.split("/")[1])
+        Overview(Experiment(first.workspace, first.name), first).publish(first.state, judged, lambda: page)
     return Path(out)
 
 
@@ -171,14 +172,21 @@ def results_frame(rows: Sequence[Row], attacks: Sequence[str]) -> DataFrame:
 
 
 def _judge(
-    sweep: Sweeps, max_asr: float, access: str | None, overrides: Overrides, places: Places
+    sweep: Sweeps, max_asr: float | None, access: str | None, overrides: Overrides, places: Places
 ) -> tuple[list[Sweep], Verdict]:
     choices = [_open_all(sweep, overrides, places)]
     if access in RISK:
         # The sweep may have been run as written, or with this access and so with other default attacks.
         choices.append(_open_all(sweep, parse_overrides(overrides) | {"access": access}, places))
     sweeps = max(choices, key=lambda opened: sum(len(each.state.finished) for each in opened))
-    return sweeps, judge(_joined(sweeps, linked_rows), max_asr, access)
+    return sweeps, judge(_joined(sweeps, linked_rows), _bound(sweeps, max_asr), access)
+
+
+def _bound(sweeps: list[Sweep], max_asr: float | None = None) -> float:
+    """The bound that is given, or else the strictest of the sweeps' own."""
+    bound = min(each.max_asr for each in sweeps) if max_asr is None else max_asr
+    check_bound(bound)
+    return bound
 
 
 def _open_all(sweeps: Sweeps, overrides: Overrides, places: Places) -> list[Sweep]:

@@ -13,7 +13,7 @@ from doubledip.runner.run import run_sweep, submit_sweep
 from doubledip.spec.document import Overrides
 from doubledip.sweep.locate import SweepLike
 from doubledip.sweep.sweep import Sweep
-from doubledip.tracking.links import ui_command
+from doubledip.tracking.commands import browse_hint
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -75,14 +75,14 @@ def follow(job: str, *, address: str | None = None) -> int:
 
 
 def _run(sweep: Sweep, address: str | None, show: bool, *, resume: bool) -> DataFrame:
-    run_sweep(sweep, address, resume=resume)
+    experiment_id = run_sweep(sweep, address, resume=resume)
     rows = sweep.rows()
     if show:
-        print(render(rows, "table"), end="", flush=True)
+        print(render(rows, "table", max_asr=sweep.max_asr), end="", flush=True)
     if any(row.status == "failed" for row in rows):
         print(
             "Some trials failed: `doubledip status` says why, and `doubledip resume` retries.",
             file=sys.stderr,
         )
-    print(f"Browse the runs: {ui_command(sweep.workspace)}", file=sys.stderr)
+    print(f"Browse the runs: {browse_hint(sweep.workspace, experiment_id)}", file=sys.stderr)
     return results_frame(rows, sweep.attacks)

@@ -52,7 +52,10 @@ class _Record:
 
 
 class Art(Attack):
-    """Any evasion attack of the Adversarial Robustness Toolbox; further settings are its arguments."""
+    """Uses the Adversarial Robustness Toolbox to find how little an image must change to get another label.
+
+    It takes any of the toolbox's evasion attacks, and further settings are that attack's arguments.
+    """
 
     model_config = ConfigDict(extra="allow")
     shorthand = "attack"

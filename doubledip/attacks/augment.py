@@ -15,6 +15,8 @@ NEWTON_STEPS = 8
 
 
 class Augment(Attack):
+    """Checks which flipped and shifted copies of an image keep their correct label."""
+
     needs_references = True
 
     #: How far copies are moved, as a share of the image's side.

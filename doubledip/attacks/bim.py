@@ -19,6 +19,8 @@ MOMENTUM = 0.5
 
 
 class Bim(Attack):
+    """Follows the model's gradients to find how little an image must change to get another label."""
+
     shorthand = "steps"
     access = "gradients"
     is_distance = True

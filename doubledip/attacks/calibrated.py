@@ -11,6 +11,8 @@ from doubledip.attacks.oracles import Measured
 
 
 class Calibrated(Noise):
+    """Compares how well a label withstands noise here and in models trained with and without the image."""
+
     needs_references = True
 
     copies: int = Field(6, ge=1, le=100_000)

@@ -19,6 +19,8 @@ REACH = 4.0
 
 
 class Distance(Attack):
+    """Compares how far an image lies from another label here and in models trained with and without it."""
+
     shorthand = "queries"
     needs_references = True
     differentiates_references = True

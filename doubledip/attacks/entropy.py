@@ -6,6 +6,8 @@ from doubledip.lazy import Tensor
 
 
 class Entropy(Attack):
+    """Guesses that an image was used in training if the model is very sure of its true class."""
+
     access = "scores"
 
     def measure(self, chunk: Chunk[ScoreOracle]) -> dict[str, Tensor]:

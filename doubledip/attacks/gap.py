@@ -6,6 +6,8 @@ from doubledip.lazy import Tensor
 
 
 class Gap(Attack):
+    """Guesses that an image was used in training if the model labels it correctly."""
+
     fixed_threshold = 0.5
 
     def measure(self, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:

@@ -47,6 +47,8 @@ GUIDED_RESIZES = np.geomspace(0.6, 0.08, GUIDED_STEPS).tolist()
 
 
 class Hsj(Attack):
+    """Asks for many labels to find how little an image must change to get another one."""
+
     shorthand = "queries"
     is_distance = True
 

@@ -9,6 +9,8 @@ from doubledip.lazy import Tensor
 
 
 class Lira(Attack):
+    """Compares the model's confidence with that of models trained with and without the image."""
+
     version = 2
     access = "scores"
     needs_references = True

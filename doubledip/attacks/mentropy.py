@@ -6,6 +6,8 @@ from doubledip.lazy import Tensor, torch
 
 
 class Mentropy(Attack):
+    """Weighs how sure the model is of an image's true class against how sure it is of the others."""
+
     access = "scores"
 
     def measure(self, chunk: Chunk[ScoreOracle]) -> dict[str, Tensor]:

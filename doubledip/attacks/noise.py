@@ -13,6 +13,8 @@ NoiseLevels = Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Field(m
 
 
 class Noise(Attack):
+    """Counts how many noisy copies of an image keep their correct label."""
+
     shorthand = "copies"
 
     copies: int = Field(12, ge=1, le=100_000)

@@ -14,6 +14,8 @@ from doubledip.lazy import Tensor, torch
 
 
 class Oslo(Attack):
+    """Asks about one copy of an image, altered so that only a model trained on it should get it right."""
+
     shorthand = "steps"
     needs_references = True
     differentiates_references = True

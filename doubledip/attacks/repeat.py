@@ -8,6 +8,8 @@ from doubledip.lazy import Tensor
 
 
 class Repeat(Attack):
+    """Asks a model that adds noise about the same image many times, and counts the correct answers."""
+
     shorthand = "queries"
     needs_smoothing = True
 

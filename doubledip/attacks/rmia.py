@@ -13,6 +13,8 @@ from doubledip.lazy import Tensor
 
 
 class Rmia(Attack):
+    """Checks whether the model favours an image more than similar models do, compared with other images."""
+
     shorthand = "gamma"
     access = "scores"
     needs_references = True

@@ -14,6 +14,8 @@ from doubledip.lazy import Tensor, torch
 
 
 class Span(Attack):
+    """Reads the weights, and solves for how much each image contributed to them."""
+
     shorthand = "share"
     access = "weights"
     all_at_once = True

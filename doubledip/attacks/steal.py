@@ -15,6 +15,8 @@ from doubledip.lazy import Tensor, torch
 
 
 class Steal(Attack):
+    """Copies the model's last layer by asking for labels, and then reads the copy's weights."""
+
     shorthand = "queries"
     all_at_once = True
 

@@ -7,11 +7,11 @@ from pydantic import ConfigDict, Field, field_validator
 
 from doubledip.auditing.preprocessing import Preprocessing
 from doubledip.data import DataSettings
+from doubledip.pipeline.findings import DEFAULT_MAX_ASR
 from doubledip.pipeline.settings import (
     EvaluationSettings,
     ModelSettings,
 )
-from doubledip.reporting.verdict import DEFAULT_MAX_ASR
 from doubledip.spec.document import Overrides, flatten, nest, parse_overrides, setting_paths, validate
 from doubledip.spec.settings import Settings
 

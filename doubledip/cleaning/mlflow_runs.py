@@ -21,6 +21,7 @@ from doubledip.storage.workspace import Workspace
 from doubledip.tracking.database import artifact_folder
 from doubledip.tracking.experiment import DONE, open_client
 from doubledip.tracking.runs import MODEL, ROW
+from doubledip.tracking.search import find_experiment
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Mlflow:
         return list(_all_pages(self.client.search_experiments, ViewType.ALL))
 
     def experiment_of(self, sweep: str) -> Experiment | None:
-        return self.client.get_experiment_by_name(sweep)
+        return find_experiment(self.client, sweep)
 
     def runs(self, experiment: Experiment) -> list[LoggedRun]:
         """All of them, those that are marked as deleted included."""

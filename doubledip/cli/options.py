@@ -18,16 +18,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-REASONS = {
-    "proven": "proven",
-    "measured": "measured, not proven",
-    "leaks": "an attack exceeds the bound",
-    "useless": "the model has not clearly learnt the task",
-    "incomplete": "some required attacks have not run",
-    "warned": "a warning stands against the figures",
-    "imprecise": "too few records to tell",
-}
-
 _SWEEP = "A YAML file, or a name such as quickstart or paper/table3."
 Sweep = Annotated[str, typer.Argument(metavar="SWEEP", help=_SWEEP)]
 Sweeps = Annotated[list[str], typer.Argument(metavar="SWEEP...", help=f"{_SWEEP} Several are joined.")]
@@ -55,7 +45,7 @@ def announce(verdict: dict[str, Any], format: str, *, check: bool) -> None:
     """Print a verdict, and end with status 3 if a pass was demanded and it is none."""
     if format == "json":
         print(json.dumps(verdict, indent=1))
-    reasons = ", ".join(dict.fromkeys(REASONS[each["reason"]] for each in verdict["datasets"]))
+    reasons = "; ".join(dict.fromkeys(each["why"] for each in verdict["datasets"]))
     print(
         f"Verdict at ASR {verdict['max_asr']:g}, for an attacker with the {verdict['access']}: "
         f"{verdict['verdict']} ({reasons or 'no row has finished'})",

@@ -15,7 +15,6 @@ from doubledip.cli.options import (
     Check,
     Data,
     Home,
-    MaxAsr,
     Set,
     Store,
     Sweep,
@@ -28,6 +27,10 @@ from doubledip.cli.options import (
 )
 
 Listing = Annotated[Literal["table", "json"], typer.Option()]
+SweepBound = Annotated[
+    float | None,
+    typer.Option(help="The bound that a model's ASR must stay within. [default: the sweep's max_asr, or 55]"),
+]
 Command = Callable[..., None]
 
 
@@ -55,18 +58,21 @@ def sweep_command(command: Command) -> Command:
 
 
 @sweep_command
-def run(sweep: Sweep, address: Address = None, **shared: Any) -> None:
+def run(sweep: Sweep, address: Address = None, max_asr: SweepBound = None, **shared: Any) -> None:
     """Run what is not finished yet. Running again is resuming."""
-    _run(doubledip.run, sweep, address, shared)
+    _run(doubledip.run, sweep, address, max_asr, shared)
 
 
 @sweep_command
-def resume(sweep: Sweep, address: Address = None, **shared: Any) -> None:
+def resume(sweep: Sweep, address: Address = None, max_asr: SweepBound = None, **shared: Any) -> None:
     """Run the failed and unfinished trials of a started sweep."""
-    _run(doubledip.resume, sweep, address, shared)
+    _run(doubledip.resume, sweep, address, max_asr, shared)
 
 
-def _run(verb: Callable[..., Any], sweep: str, address: str | None, shared: dict[str, Any]) -> None:
+def _run(
+    verb: Callable[..., Any], sweep: str, address: str | None, max_asr: float | None, shared: dict[str, Any]
+) -> None:
+    shared["overrides"] += [] if max_asr is None else [f"max_asr={max_asr}"]
     try:
         finished = (verb(sweep, address=address, show=True, **shared)["status"] == "finished").all()
     except KeyboardInterrupt:
@@ -92,7 +98,7 @@ def submit(
 
 
 @sweep_command
-def plan(sweep: Sweep, max_asr: MaxAsr = 55, format: Listing = "table", **shared: Any) -> None:
+def plan(sweep: Sweep, max_asr: SweepBound = None, format: Listing = "table", **shared: Any) -> None:
     """Check a sweep; list its trials and their cost. Downloads nothing."""
     sys.stdout.write(doubledip.plan(sweep, max_asr=max_asr, format=format, **shared))
 
@@ -117,7 +123,7 @@ def results(
 def report(
     sweeps: Sweeps,
     out: Path = Path("report.html"),
-    max_asr: MaxAsr = 55,
+    max_asr: SweepBound = None,
     access: Access = None,
     check: Check = False,
     format: VerdictFormat = "text",

@@ -73,6 +73,8 @@ def deal(bundles: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.n
 
 
 class Crossfit(Defense):
+    """Learns each image's label from models that never saw that image. It proves nothing."""
+
     version = 2
 
     folds: int = Field(8, ge=2)

@@ -22,7 +22,10 @@ HEAD_RECIPE = Recipe(epochs=40, weight_decay=0, balance=True)
 
 
 class DP(Defense):
-    """The unit that it protects is a group where the data has groups, and otherwise an image."""
+    """Differential privacy: trains with enough noise to prove a bound, given as an ASR or as epsilon.
+
+    The unit that it protects is a group where the data has groups, and otherwise an image.
+    """
 
     version = 2
     shorthand = "epsilon"

@@ -42,6 +42,8 @@ def soften(one_hot: Tensor, gamma: float) -> Tensor:
 
 
 class Hamp(Defense):
+    """Trains the model to be unsure, and answers with ranks in place of scores. It proves nothing."""
+
     #: The entropy of the soft labels, as a share of the largest possible.
     gamma: float = Field(0.95, ge=0, lt=1)
     #: The weight of the reward for uncertain predictions.

@@ -36,6 +36,8 @@ class PenalizedSGD(SGD):
 
 
 class L1(Defense):
+    """Pushes the weights towards zero by a penalty on their size. It proves nothing."""
+
     shorthand = "strength"
 
     strength: float = Field(0.001, ge=0)
@@ -45,6 +47,8 @@ class L1(Defense):
 
 
 class L2(Defense):
+    """Keeps the weights small by a penalty on their squares. It proves nothing."""
+
     shorthand = "strength"
 
     strength: float = Field(0.1, ge=0)

@@ -34,6 +34,8 @@ class RelaxLossSGD(SGD):
 
 
 class RelaxLoss(Defense):
+    """Stops the model from fitting its training images too closely. It proves nothing."""
+
     shorthand = "alpha"
 
     #: The mean cross-entropy at which the members are held.

@@ -28,6 +28,8 @@ def withhold(defense: Selena, groups: np.ndarray, seed: int) -> Tensor:
 
 
 class Selena(Defense):
+    """Learns from many teachers, each of which saw only part of the images. It proves nothing."""
+
     teachers: int = Field(25, ge=2)
     #: How many of the teachers each record is withheld from.
     withheld: int = Field(10, ge=1)

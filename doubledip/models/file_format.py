@@ -81,6 +81,11 @@ class Card(Settings):
         return self
 
     @property
+    def numbered(self) -> bool:
+        """Whether it answers with numbers. A label such as "02" stays text, so as to keep its zero."""
+        return not self.named and all(str(int(name)) == name for name in self.classes)
+
+    @property
     def files(self) -> list[str]:
         return [name for name in (self.base, self.trained, *self.code) if name]
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 AttackerAccess = Literal["weights", "labels"]
 #: The metric that is the risk under each.
 RISK: dict[AttackerAccess, str] = {"weights": "asr_any", "labels": "asr"}
+DEFAULT_MAX_ASR = 55.0
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ def widen(value: float, end: float, comparisons: int) -> float:
     """Move one end of a 95% interval out, so that it holds for so many comparisons at once (Bonferroni)."""
     quantile = NormalDist().inv_cdf
     return min(max(value + (end - value) * quantile(0.025 / comparisons) / quantile(0.025), 0), 100)
+
+
+def rounded_up(bound: float, digits: int = 1) -> float:
+    """A proven bound, for display. Rounding it down would promise more than is proven."""
+    return math.ceil(round(bound * 10**digits, 5)) / 10**digits
 
 
 def least_bound(records: float, attacks: int, rivals: int) -> float:

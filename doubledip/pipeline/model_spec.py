@@ -68,6 +68,13 @@ class ModelSpec:
         name = self.architecture.backbone
         return code.file_of(name) if code.is_reference(name) else None
 
+    @property
+    def released_code(self) -> set[str]:
+        """The user's files that the trained model needs in order to answer."""
+        return {
+            file for file in (self.backbone_file, self.defense.changes_answers and self.defense.file) if file
+        }
+
     def reference_specs(self, count: int) -> list["ModelSpec"]:
         """Heads are fitted together. Anything larger is trained by itself, so that workers can share them."""
         batches = [tuple(range(count))] if self.head_only else [(number,) for number in range(count)]

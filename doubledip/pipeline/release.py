@@ -45,7 +45,6 @@ def release(
     private, asked = isinstance(spec.defense, DP), asked or DataOptions()
     weights = trained.weights_only()
     defense = spec.defense if spec.defense.changes_answers else None
-    own_code = {file for file in (spec.backbone_file, defense.file if defense else None) if file}
     card = Card(
         architecture=spec.architecture,
         classes=catalog.classes,
@@ -58,7 +57,7 @@ def release(
         defense={defense.reference: defense.model_dump(mode="json")} if defense else None,
         base=f"{names.hash_of(spec.weights)}.safetensors" if spec.weights else None,
         trained=f"{weights.digest}.safetensors",
-        code=tuple(sorted(own_code)),
+        code=tuple(sorted(spec.released_code)),
         checksums={f"{weights.digest}.safetensors": checksum(weights.payload)},
     )
     files: dict[str, Callable[[], bytes]] = {card.trained: lambda: weights.payload}

@@ -27,6 +27,16 @@ class Row:
     model_uri: str | None = None
     #: What the attacker is assumed to get, which decides whether `asr_any` or `asr` is the risk.
     access: AttackerAccess = "weights"
+    #: The data's fingerprint, and the columns that name each image's patient or other group.
+    fingerprint: str = ""
+    grouped_by: tuple[str, ...] = ()
+    #: A line on each of its attacks and on its defense, by name. Reports know the built-in ones anyway.
+    summaries: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def defense(self) -> str:
+        """The name of its defense, without the defense's settings."""
+        return str(self.params.get("defense", "none")).partition("(")[0]
 
     @property
     def warnings(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +30,7 @@ def train_stored(context: Context, spec: ModelSpec) -> ModelFile:
 
 def run_trial(context: Context, trial: Trial) -> None:
     """Store every row of the trial that is not stored yet."""
+    started = time.time()
     network, split = _inputs(context, trial.target)
     store = context.store
     assert store
@@ -50,8 +52,10 @@ def run_trial(context: Context, trial: Trial) -> None:
         "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
         "batch": context.batch,
     }
+    training_seconds = time.time() - started
     for sigma, name in trial.rows.items():
         if (store.read_json(name) or {}).get("model") != file.digest:
+            begun = time.time()
             found = evaluator.evaluate(sigma)
             found.metrics.update(
                 _test_metrics(context, trial, target, found.metrics.get("sigma_chosen", sigma))
@@ -61,7 +65,8 @@ def run_trial(context: Context, trial: Trial) -> None:
                 f"{names.findings(file.digest)}/{names.hash_of(name)}", found.details["findings"]
             )
             row = {"metrics": claims | found.metrics, "details": found.details, "curve": model.curve}
-            store.write_json(name, row | {"model": file.digest, "placement": placement})
+            timing = {"started": started, "seconds": training_seconds + time.time() - begun}
+            store.write_json(name, row | {"model": file.digest, "placement": placement, "timing": timing})
 
 
 def _test_metrics(context: Context, trial: Trial, target: AttackedModel, sigma: Sigma) -> dict[str, float]:

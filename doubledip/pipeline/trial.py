@@ -21,6 +21,8 @@ class Trial:
     #: The dataset's fingerprint and classes.
     fingerprint: str
     classes: tuple[str, ...]
+    #: The columns that name its groups.
+    grouped_by: tuple[str, ...] = ()
 
     @cached_property
     def shadow(self) -> ModelSpec | None:

@@ -1,17 +1,10 @@
 """A row's score distributions as a page for MLflow. Every run has one, so it does without matplotlib."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, Template
-
-
-@cache
-def _template() -> Template:
-    environment = Environment(loader=PackageLoader("doubledip.reporting"), autoescape=True)
-    return environment.get_template("distributions.html")
+from doubledip.pages import render_page
 
 
 def distributions_page(details: Mapping[str, Any]) -> str:
-    return _template().render(attacks=details["attacks"])
+    return render_page("doubledip.reporting", "distributions.html", attacks=details["attacks"])

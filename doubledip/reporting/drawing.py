@@ -10,16 +10,17 @@ from typing import Any
 
 from markupsafe import Markup
 from matplotlib import style
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
-#: Inches, as wide as the page's text.
-WIDTH = 10.5
-INK, MUTED, GOOD = "#1c2430", "#7b8594", "#12805c"
+#: Inches. A phone shows this at nearly its true size, and a laptop shows several side by side.
+WIDTH = 3.7
+INK, MUTED = "#1c2430", "#7b8594"
+OUTCOME_COLOURS = {"pass": "#0f6f50", "fail": "#b4381f", "undecided": "#b07a00"}
 #: Hues that colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#6b4fa0", "#8c8c8c")
 FIGURE_FORMATS = ("svg", "pdf")
-LONGEST_LEGEND = 20
+#: The longest entry with which a legend still has two columns.
+SHORT_ENTRY = 20
 
 _STYLE = {
     # Users' names are text: a $ in one must not start a formula.
@@ -39,7 +40,7 @@ _STYLE = {
     "axes.titleweight": "bold",
     "grid.color": "#edf0f3",
     "legend.frameon": False,
-    "legend.fontsize": 8.5,
+    "legend.fontsize": 9,
     "text.color": INK,
 }
 
@@ -71,14 +72,13 @@ class Gallery:
         return Markup("<svg" + svg.getvalue().partition("<svg")[2])
 
 
-def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
-    """A legend to the right of the axes, where it hides nothing."""
+def legend(figure: Figure | SubFigure, entries: Sequence[tuple[Any, str]]) -> None:
+    """A legend below the axes, where it hides nothing."""
     handles, labels = [handle for handle, _ in entries], [shorten(label) for _, label in entries]
-    columns = min(1 + len(entries) // LONGEST_LEGEND, 2)
-    kept = slice(-columns * LONGEST_LEGEND, None)
-    axes.legend(handles[kept], labels[kept], loc="upper left", bbox_to_anchor=(1.01, 1), ncols=columns)
+    columns = 2 if max(map(len, labels)) <= SHORT_ENTRY else 1
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1)
 
 
-def shorten(text: str, width: int = 48) -> str:
+def shorten(text: str, width: int = 40) -> str:
     text = "".join(character if character.isprintable() else " " for character in text)
     return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"

@@ -97,15 +97,15 @@ def markdown(tables: Sequence[Table]) -> str:
     blocks = []
     for table in tables:
         headings = [f"{size} {column}".strip() for size in table.sizes for column in table.columns]
-        cells = [["Dataset", "Setting", *map(_markdown_text, headings)]]
+        cells = [["Dataset", "Setting", *map(markdown_text, headings)]]
         cells.append(["---", "---", *["---:"] * len(headings)])
         for line in table.lines:
             figures = [
                 " ".join(filter(None, [each.value, each.interval, *(f"({note})" for note in each.notes)]))
                 for each in line.figures
             ]
-            cells.append([_markdown_text(line.dataset), _markdown_text(line.setting), *figures])
-        blocks += [f"### {_markdown_text(table.title)}", "\n".join(f"| {' | '.join(c)} |" for c in cells)]
+            cells.append([markdown_text(line.dataset), markdown_text(line.setting), *figures])
+        blocks += [f"### {markdown_text(table.title)}", "\n".join(f"| {' | '.join(c)} |" for c in cells)]
     return "\n\n".join([*blocks, LEGEND]) + "\n"
 
 
@@ -160,5 +160,5 @@ def _latex_text(text: str) -> str:
     return re.sub(r'"(\w+)"', r"``\1''", " ".join(text.split())).translate(_LATEX)
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))

@@ -7,10 +7,13 @@ from functools import cached_property
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from doubledip.pipeline.findings import RISK, AttackerAccess, counting
+from doubledip.pipeline.findings import RISK, AttackerAccess, Finding, counting
 from doubledip.pipeline.rows import Param, Row, grouped
+from doubledip.reporting.naming import describe, named_params
 
 TAIL = 0.025
+#: Rounding to these first removes floating-point dust, by which 57.75 would print as 57.7 in some places.
+DIGITS = 8
 ACCESS_OF = {metric: access for access, metric in RISK.items()}
 #: Seeds redraw from one pool of images, so this share of a row's sampling variance is taken not to
 #: average out over them.
@@ -30,6 +33,14 @@ class Mean(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Setting:
     rows: Sequence[Row]
+    #: Its place in the sweep, from 1, and what tells it from the others there.
+    number: int = 0
+    description: str = ""
+
+    @property
+    def name(self) -> str:
+        """What the report, the terminal and MLflow all call it: `#3 head only + dp(8), noise 0.02`."""
+        return f"#{self.number} {self.description}"
 
     @property
     def params(self) -> dict[str, Param]:
@@ -45,7 +56,7 @@ class Setting:
 
     @cached_property
     def asr(self) -> Mean:
-        """The risk under its rows' access."""
+        """The risk under its rows' access, as if it had no rivals."""
         return self.risk(self.rows[0].access)
 
     @property
@@ -72,6 +83,10 @@ class Setting:
 
         Widening only the strongest attack's interval would miss a weaker-looking one on fewer records.
         """
+        return Mean(*map(max, zip(*(mean for _, mean in self.attacks(access, rivals)), strict=True)))
+
+    def attacks(self, access: AttackerAccess, rivals: int) -> list[tuple[Finding, Mean]]:
+        """Each attack that counts: what it found on the first seed, and its mean over the seeds."""
         findings = [finding for row in self.finished for finding in counting(row.details, access)]
         attacks = grouped(findings, lambda finding: finding.key).values()
         means = [
@@ -80,13 +95,13 @@ class Setting:
             )
             for seeds in attacks
         ]
-        return Mean(*map(max, zip(*means, strict=True)))
+        return [(seeds[0], mean) for seeds, mean in zip(attacks, means, strict=True)]
 
     def key(self, *ignored: str) -> Hashable:
         return _key(self.rows[0], ignored)
 
     def label(self, shown: Collection[str]) -> str:
-        """Its name, from the params in `shown`: `resnet18, TL-50 + l2(0.1), σ = 0.02`."""
+        """The params in `shown` in the paper's notation: `resnet18, TL-50 + l2(0.1), σ = 0.02`."""
         params = {name: value for name, value in self.params.items() if name in shown}
         parts = [str(params.pop(name)) for name in ("model", "backbone", "dataset") if name in params]
         if "size" in params:
@@ -113,7 +128,8 @@ class Setting:
 
 
 def pool(rows: Sequence[Row]) -> list[Setting]:
-    return [Setting(seeds) for seeds in grouped(rows, lambda row: _key(row, ())).values()]
+    named, groups = named_params(rows), grouped(rows, lambda row: _key(row, ())).values()
+    return [Setting(seeds, number, describe(seeds[0], named)) for number, seeds in enumerate(groups, 1)]
 
 
 def pareto_front(settings: Sequence[Setting]) -> list[Setting]:
@@ -138,7 +154,8 @@ def _over_seeds(seeds: Sequence[Mean], rivals_below: int, rivals_above: int) -> 
     values = [each.value for each in seeds]
     below = _margin(values, [each.value - each.low for each in seeds], rivals_below)
     above = _margin(values, [each.high - each.value for each in seeds], rivals_above)
-    return Mean(fmean(values), max(fmean(values) - below, 0), min(fmean(values) + above, 100))
+    mean = round(fmean(values), DIGITS)
+    return Mean(mean, max(mean - below, 0), min(mean + above, 100))
 
 
 def _margin(values: Sequence[float], margins: Sequence[float], rivals: int) -> float:

@@ -1,25 +1,30 @@
-"""One self-contained HTML page: the answer, then the plots and tables behind it."""
+"""One self-contained HTML page: the answer, then the tables and plots behind it."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from datetime import date
+from importlib.metadata import version
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from doubledip.errors import InputError, suggest
-from doubledip.pipeline.findings import RISK, counting
-from doubledip.pipeline.rows import Row, attacks_of, varying
-from doubledip.reporting import attack_plots, layout, plots
+from doubledip.pages import render_page
+from doubledip.pipeline.findings import RISK, rounded_up
+from doubledip.pipeline.rows import grouped
+from doubledip.reporting import plots
+from doubledip.reporting.close_ups import close_ups
 from doubledip.reporting.drawing import FIGURE_FORMATS, Gallery, report_style
-from doubledip.reporting.pooling import Setting, pareto_front, pool
+from doubledip.reporting.explanations import attack_list, glossary, remarks
+from doubledip.reporting.naming import shared_params
+from doubledip.reporting.pooling import Setting
+from doubledip.reporting.standings import ATTACKER, Standing, headlines, standings
+from doubledip.reporting.steps import Commands, next_steps
 from doubledip.reporting.verdict import Answer, Verdict
 
-#: What keeps a large sweep's page quick and small: datasets with plots, and panels in the close-ups.
-MOST_DATASETS, MOST_PANELS = 6, 30
+#: The datasets that get plots, which keeps a large sweep's page quick and small.
+MOST_DATASETS = 6
 
 
 @dataclass(frozen=True)
@@ -27,29 +32,16 @@ class Comparison:
     """The plots of one dataset."""
 
     dataset: str
-    front: list[Setting]
-    #: The outcome of each setting that was judged.
-    outcomes: dict[Setting, str]
     plane: Markup | None
     stages: Markup | None
     frozen: Markup | None
 
 
-@dataclass(frozen=True)
-class CloseUp:
-    """One setting's attacks. The plots and the classes are those of its first finished seed."""
-
-    setting: Setting
-    attacks: list[str]
-    distributions: Markup | None
-    roc: Markup | None
-
-
 def render_report(
     name: str,
     verdict: Verdict,
+    commands: Commands | None = None,
     *,
-    load_command: Callable[[Row], str] | None,
     figures: Path | None = None,
     figure_format: str = "svg",
 ) -> str:
@@ -57,45 +49,53 @@ def render_report(
         raise InputError(
             f'--figure-format: "{figure_format}" is unknown; {suggest(figure_format, FIGURE_FORMATS)}'
         )
-    rows, answers, settings = verdict.rows, verdict.answers, pool(verdict.rows)
+    rows, answers, stands = verdict.rows, verdict.answers, standings(verdict)
+    by_dataset = grouped(rows, lambda row: str(row.params.get("dataset", "")))
     gallery = Gallery(figures, figure_format)
     with report_style():
         comparisons = [
-            _compare(answer, gallery, f"-{number}-{_slug(answer.dataset)}" if len(answers) > 1 else "")
+            _compare(answer, stands, gallery, f"-{number}-{_slug(answer.dataset)}" * (len(answers) > 1))
             for number, answer in enumerate(answers[:MOST_DATASETS], 1)
-            if answer.dataset or len(answer.contenders) > 1
+            if len(answer.settings) > 1 or (figures and answer.dataset)
         ]
-        close_ups = [_close_up(each, gallery, number) for number, each in enumerate(_featured(answers), 1)]
-    shown = {"model", "backbone", "size", "frozen", "defense", "sigma", *varying(rows)}
-    environment = Environment(
-        loader=PackageLoader("doubledip.reporting"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["label"] = lambda setting: setting.label(shown - {"dataset"})
-    environment.filters["full_label"] = lambda setting: setting.label(shown)
-    environment.globals["counting"] = counting
-    return environment.get_template("report.html").render(
+        details = close_ups(answers, stands, gallery)
+    return render_page(
+        "doubledip.reporting",
+        "report.html",
         name=name,
-        max_asr=verdict.max_asr,
-        access=verdict.access,
-        risk=RISK[verdict.access],
+        today=date.today(),
+        version=version("doubledip"),
         statuses=Counter(row.status for row in rows),
+        bound=f"{verdict.max_asr:g}",
+        access=verdict.access,
+        attacker=ATTACKER[verdict.access],
+        risk=RISK[verdict.access],
         answers=answers,
-        load_command=load_command,
+        headlines=headlines(verdict),
+        outcomes=dict.fromkeys(by_dataset, "undecided") | {each.dataset: each.outcome for each in answers},
+        steps={each.dataset: list(next_steps(each, commands, by_dataset[each.dataset])) for each in answers},
+        run_command=commands.run(rows[0]) if commands and rows else "",
         warnings=[
-            (setting, text)
-            for setting in settings
-            for text in dict.fromkeys(chain.from_iterable(row.warnings for row in setting.finished))
+            (setting, text) for setting, each in stands.items() if each.own for text in each.own.warnings
         ],
-        failed=[setting for setting in settings if any(row.status == "failed" for row in setting.rows)],
+        standings=stands,
+        shared=shared_params(rows),
+        remarks={setting: remarks(each) for setting, each in stands.items()},
         comparisons=comparisons,
         unplotted=answers[MOST_DATASETS:],
-        close_ups=close_ups,
-        tables=layout.paper_tables(rows),
-        legend=layout.LEGEND,
+        attacks=attack_list(verdict),
+        close_ups=details,
+        glossary=glossary(rows),
+        fingerprints={
+            dataset or "Fingerprint": ", ".join(found)
+            for dataset, each in by_dataset.items()
+            if (
+                found := dict.fromkeys(
+                    r.fingerprint for r in each if r.fingerprint and r.status == "finished"
+                )
+            )
+        },
+        rounded_up=rounded_up,
     )
 
 
@@ -107,46 +107,13 @@ def write_report(out: Path, page: str) -> None:
         raise InputError(f"--out: {out} cannot be written: {error.strerror}; name another file") from None
 
 
-def _compare(answer: Answer, gallery: Gallery, suffix: str) -> Comparison:
-    settings = answer.settings
-    winner = answer.winner.setting if answer.winner else None
+def _compare(answer: Answer, stands: dict[Setting, Standing], gallery: Gallery, suffix: str) -> Comparison:
+    own = {setting: stands[setting] for setting in answer.settings}
     return Comparison(
         answer.dataset,
-        pareto_front(settings),
-        {each.setting: each.outcome for each in answer.contenders},
-        gallery.show("plane" + suffix, plots.plane(settings, winner, answer.max_asr)),
-        gallery.show("stages" + suffix, plots.stages(settings)),
-        gallery.show("frozen" + suffix, plots.frozen_layers(settings)),
-    )
-
-
-def _featured(answers: Sequence[Answer]) -> Iterator[Setting]:
-    """From each dataset in turn: its answer, its Pareto front and the rest, while there are panels left."""
-    rankings = [
-        [
-            answer.subject.setting,
-            *pareto_front(answer.settings),
-            *(each.setting for each in answer.contenders),
-        ]
-        for answer in answers
-    ]
-    panels = 0
-    for setting in filter(None, dict.fromkeys(chain.from_iterable(zip_longest(*rankings)))):
-        if panels >= MOST_PANELS:
-            return
-        panels += len(attacks_of(setting.finished)) + 2
-        yield setting
-
-
-def _close_up(setting: Setting, gallery: Gallery, number: int) -> CloseUp:
-    names = attacks_of(setting.finished)
-    details = setting.finished[0].details.get("attacks", {})
-    attacks = {name: details[name] for name in names if name in details}
-    return CloseUp(
-        setting,
-        names,
-        gallery.show(f"scores-{number}", attack_plots.distributions(attacks) if attacks else None),
-        gallery.show(f"roc-{number}", attack_plots.roc_curves(attacks) if attacks else None),
+        gallery.show("plane" + suffix, plots.plane(own, answer)),
+        gallery.show("stages" + suffix, plots.stages(own)),
+        gallery.show("frozen" + suffix, plots.frozen_layers(own)),
     )
 
 

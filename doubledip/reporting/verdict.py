@@ -10,11 +10,10 @@ from functools import cached_property
 from typing import Any, Literal
 
 from doubledip.errors import InputError, suggest
-from doubledip.pipeline.findings import RISK, AttackerAccess, counting, missing_attacks, widen
+from doubledip.pipeline.findings import RISK, AttackerAccess, Finding, counting, missing_attacks, widen
 from doubledip.pipeline.rows import Row, access_of, grouped
 from doubledip.reporting.pooling import Mean, Setting, pool
 
-DEFAULT_MAX_ASR = 55.0
 #: Params that change how a model is measured, not the model.
 MEASUREMENT = ("threshold", "attacks", "records", "references", "access")
 #: A setting is worth deciding if it needs at most this many times the records of the easiest to decide.
@@ -25,6 +24,15 @@ LEAST_LEARNT = 0.05
 Outcome = Literal["pass", "fail", "undecided"]
 #: Why a model got its outcome.
 Reason = Literal["proven", "measured", "leaks", "useless", "incomplete", "warned", "imprecise"]
+REASONS: dict[Reason, str] = {
+    "proven": "proven",
+    "measured": "measured, not proven",
+    "leaks": "an attack exceeds the bound",
+    "useless": "not clearly better than guessing",
+    "incomplete": "required attacks have not run",
+    "warned": "a warning stands against its figures",
+    "imprecise": "too few images to tell",
+}
 OUTCOMES: dict[Reason, Outcome] = {"proven": "pass", "measured": "pass", "leaks": "fail", "useless": "fail"}
 
 
@@ -62,16 +70,24 @@ class Contender:
         return list(dict.fromkeys(text for row in self.setting.finished for text in row.warnings))
 
     @property
+    def chance(self) -> float:
+        """The balanced accuracy of guessing."""
+        return 100 / len(self.row.details["recall"])
+
+    @property
     def useful(self) -> bool:
-        chance = 100 / len(self.row.details["recall"])
-        balanced = self.setting.mean("balanced_acc", self.rivals)
+        chance, balanced = self.chance, self.setting.mean("balanced_acc", self.rivals)
         return balanced is not None and balanced.low > chance + LEAST_LEARNT * (100 - chance)
+
+    def leaks_in(self, row: Row) -> bool:
+        """Whether an attack clearly exceeds the bound on the model of this one seed."""
+        own = counting(row.details, self.row.access)
+        return any(widen(f.asr, f.low, self.rivals * len(own)) >= self.max_asr for f in own)
 
     @cached_property
     def reason(self) -> Reason:
         # A mean over seeds must not excuse the one model that is released.
-        own = counting(self.row.details, self.row.access)
-        if max(self.asr.low, *(widen(f.asr, f.low, self.rivals * len(own)) for f in own)) >= self.max_asr:
+        if self.asr.low >= self.max_asr or self.leaks_in(self.row):
             return "leaks"
         if not self.useful:
             return "useless"
@@ -86,6 +102,25 @@ class Contender:
     @property
     def outcome(self) -> Outcome:
         return OUTCOMES.get(self.reason, "undecided")
+
+    @cached_property
+    def attacks(self) -> list[tuple[Finding, Mean]]:
+        return self.setting.attacks(self.row.access, self.rivals)
+
+    @property
+    def strongest(self) -> str:
+        """The attack behind its ASR."""
+        return max(self.attacks, key=lambda attack: attack[1].value)[0].attack
+
+    def beats(self, other: "Contender") -> bool:
+        """Whether it is better in accuracy or in ASR, and no worse on any count."""
+        mine, theirs = self._merits, other._merits
+        return mine[:2] != theirs[:2] and all(a >= b for a, b in zip(mine, theirs, strict=True))
+
+    @cached_property
+    def _merits(self) -> tuple[float, ...]:
+        # An ASR from only some of the attacks is no evidence of being safer than a setting that faced all.
+        return self.setting.acc.value, -self.asr.value, self.useful, self.outcome != "fail", not self.missing
 
     @property
     def evidence_needed(self) -> int:
@@ -118,25 +153,31 @@ class Answer:
     def winner(self) -> Contender | None:
         return next((each for each in self.contenders if each.outcome == "pass"), None)
 
-    @property
+    @cached_property
     def undecided(self) -> list[Contender]:
         """Those that have not failed, and would win if they were shown to pass."""
         winner = self.winner
         ahead = self.contenders[: self.contenders.index(winner)] if winner else self.contenders
         return [each for each in ahead if each.outcome == "undecided"]
 
+    @cached_property
+    def unbeaten(self) -> list[Contender]:
+        """The undecided ones, or all if there are none, without those that another beats on every count."""
+        candidates = self.undecided or self.contenders
+        return [each for each in candidates if not any(other.beats(each) for other in self.contenders)]
+
     @property
     def hopeful(self) -> Contender | None:
         """Of those that lack only precision: the most accurate one that more records could well decide."""
-        under = [c for c in self.undecided if c.reason == "imprecise" and c.asr.value < self.max_asr]
+        within = [c for c in self.unbeaten if c in self.undecided and c.asr.value < self.max_asr]
+        under = [each for each in within if each.reason == "imprecise"]
         reach = WITHIN_REACH * min((each.evidence_needed for each in under), default=0)
         return next((each for each in under if each.evidence_needed <= reach), None)
 
     @property
     def subject(self) -> Contender:
         """The one that the answer is about, whether it passes or not."""
-        nearest = min(self.undecided or self.contenders, key=lambda each: (not each.useful, each.asr.high))
-        return self.winner or self.hopeful or nearest
+        return self.winner or self.hopeful or min(self.unbeaten, key=_distance)
 
     @property
     def outcome(self) -> Outcome:
@@ -151,8 +192,12 @@ class Verdict:
     max_asr: float
 
     @cached_property
+    def settings(self) -> list[Setting]:
+        return pool(self.rows)
+
+    @cached_property
     def answers(self) -> list[Answer]:
-        measured = [setting for setting in pool(self.rows) if setting.measured]
+        measured = [setting for setting in self.settings if setting.measured]
         by_dataset = grouped(measured, lambda setting: str(setting.params.get("dataset", "")))
         return [Answer(name, self.max_asr, rivals) for name, rivals in by_dataset.items()]
 
@@ -187,12 +232,21 @@ class Verdict:
         }
 
 
+def _distance(contender: Contender) -> tuple[bool, float]:
+    """How far it is from passing. A model must first learn the task, and only then does its ASR matter."""
+    if contender.useful:
+        return False, contender.asr.high
+    return True, -contender.setting.required("balanced_acc").value
+
+
 def _describe(answer: Answer) -> dict[str, Any]:
     subject = answer.subject
     return {
         "dataset": answer.dataset or None,
         "verdict": answer.outcome,
         "reason": subject.reason,
+        "why": REASONS[subject.reason],
+        "name": subject.setting.name,
         "setting": subject.setting.params,
         "model": subject.row.model_uri if answer.winner else None,
         "acc": subject.setting.acc.value,

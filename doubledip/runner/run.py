@@ -12,12 +12,16 @@ from doubledip.sweep.state import Failure
 from doubledip.sweep.sweep import Sweep
 
 
-def run_sweep(sweep: Sweep, address: str | None, *, resume: bool) -> None:
-    """Run the unfinished trials and bring MLflow up to date. `sweep.state` then tells how each ended."""
+def run_sweep(sweep: Sweep, address: str | None, *, resume: bool) -> str | None:
+    """Run the unfinished trials and bring MLflow up to date. `sweep.state` then tells how each ended.
+
+    Returns the id of the sweep's MLflow experiment, if MLflow answered.
+    """
     if resume:
         sweep.require_started()
     _create_store(sweep)
     progress, failures = Progress(), dict[str, Failure]()
+    trackers = []
     with lease(sweep.store, sweep.name) as claim, contextlib.ExitStack() as stack:
         sweep.store.discard_damaged()
         unfinished = _stage(sweep, progress)
@@ -26,8 +30,8 @@ def run_sweep(sweep: Sweep, address: str | None, *, resume: bool) -> None:
             from doubledip.tracking.tracker import Tracker
 
             settled = [trial for trial in sweep.trials if not sweep.state.missing(trial)]
-            tracker = stack.enter_context(Tracker(sweep, settled, progress.note))
-            return tracker.add
+            trackers.append(stack.enter_context(Tracker(sweep, settled, progress.note)))
+            return trackers[0].add
 
         if unfinished:
             progress.say("Starting Ray")
@@ -42,6 +46,7 @@ def run_sweep(sweep: Sweep, address: str | None, *, resume: bool) -> None:
     if unfinished:
         sweep.state = sweep.read_state(sweep.trials)
         sweep.state.failures |= failures
+    return trackers[0].experiment_id
 
 
 def submit_sweep(sweep: Sweep, address: str | None) -> str:

@@ -1,9 +1,11 @@
 """A protected model as an MLflow model folder: written without weights, and found again with them."""
 
+import os
 import tempfile
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from doubledip.errors import InputError
 from doubledip.models.file_format import CARD_FILE, WEIGHTS_FOLDER, Card, checksum
@@ -14,7 +16,7 @@ from doubledip.storage.workspace import Workspace
 LIBRARIES = ("mlflow", "torch", "torchvision", "timm", "safetensors", "facenet-pytorch")
 
 
-def write_folder(folder: Path, card: Card) -> None:
+def write_folder(folder: Path, card: Card, signature: Any = None) -> None:
     """Write the card and MLflow's own files. MLflow loads the model through the installed doubledip."""
     from mlflow import pyfunc
     from mlflow.models import Model
@@ -25,7 +27,7 @@ def write_folder(folder: Path, card: Card) -> None:
     if card.promise:
         (folder / PAGE_FILE).write_text(card_page(card), encoding="utf-8")
     # Without an id and a time, the same model always gives the same bytes.
-    model = Model(artifact_path="model", model_uuid=None)
+    model = Model(artifact_path="model", model_uuid=None, signature=signature)
     model.utc_time_created = None  # type: ignore[assignment]
     pyfunc.add_to_model(model, loader_module="doubledip.serving.pyfunc", data=CARD_FILE)
     model.save(str(folder / "MLmodel"))
@@ -48,6 +50,20 @@ def _tracking_uri(workspace: Workspace | None) -> str | None:
     return workspace.tracking_uri if workspace else None
 
 
+def _location(uri: str, server: str | None) -> str:
+    """Where a logged or registered model lies. MLflow would look in its default database, and create that."""
+    from mlflow import MlflowClient
+    from mlflow.store.artifact.utils.models import get_model_name_and_version
+
+    client = MlflowClient(server, os.environ.get("MLFLOW_REGISTRY_URI") or server)
+    match get_model_name_and_version(client, uri):
+        case (model_id,):
+            location = client.get_logged_model(model_id).artifact_location
+        case (name, number):
+            location = client.get_model_version_download_uri(name, number)
+    return _location(location, server) if location.startswith("models:") else location
+
+
 def download(uri: str, workspace: Workspace | None, into: Path) -> Path:
     """The local folder of a model URI or path."""
     if Path(uri).is_dir():
@@ -60,7 +76,8 @@ def download(uri: str, workspace: Workspace | None, into: Path) -> Path:
 
     server = _tracking_uri(workspace) if uri.startswith(("runs:", "models:", "mlflow-artifacts:")) else None
     try:
-        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(into), tracking_uri=server))
+        source = _location(uri, server) if uri.startswith("models:") else uri
+        return Path(mlflow.artifacts.download_artifacts(source, dst_path=str(into), tracking_uri=server))
     except (mlflow.MlflowException, OSError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(

@@ -53,9 +53,7 @@ class ProtectedModel:
         self.state = trained.models[0].state
         #: The model without its smoothing.
         self.unsmoothed = as_served(self.network, [trained], defense)
-        # A label such as "02" stays text, since as a number it would lose its zero.
-        numbers = not card.named and all(str(int(name)) == name for name in card.classes)
-        self.classes = np.array([int(name) if numbers else name for name in card.classes])
+        self.classes = np.array([int(name) if card.numbered else name for name in card.classes])
         self._smoothed = Smoothed(
             self.unsmoothed, sigma=card.sigma, samples=card.samples, batch=BATCH, generator=None
         )

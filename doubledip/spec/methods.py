@@ -1,5 +1,6 @@
 """What attacks and defenses share: how they are named in settings, in results and in the store."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
@@ -26,6 +27,11 @@ class Method(Settings):
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
+
+    @classmethod
+    def summary(cls) -> str:
+        """What reports say that it does: the first paragraph of the class's own docstring."""
+        return " ".join(inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].split())
 
     @property
     def label(self) -> str:

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from doubledip.data import DataSettings
 from doubledip.errors import InputError
+from doubledip.pipeline.findings import DEFAULT_MAX_ASR
 from doubledip.pipeline.settings import TrialSettings
 from doubledip.spec.document import (
     Flat,
@@ -46,6 +47,8 @@ class Header(DataSettings):
         str, Annotated[Location, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]
     ] = Field(default_factory=dict)
     weights: dict[str, str] = Field(default_factory=dict)
+    #: The bound that the verdict holds each model's ASR to.
+    max_asr: float = Field(DEFAULT_MAX_ASR, gt=50, le=100)
 
 
 MAX_TRIALS = 100_000
@@ -103,7 +106,7 @@ class SweepFile:
         grids = [dict(grid) for grid in self.grids]
         for path, value in parse_overrides(overrides).items():
             section, _, entry = path.partition(".")
-            if path == "name" or path in DataSettings.model_fields:
+            if path in ("name", "max_asr") or path in DataSettings.model_fields:
                 header[path] = value
             elif section == "datasets":
                 header[section] = _override_datasets(header.get(section, {}), entry, value)

@@ -24,7 +24,7 @@ class Failure:
 @dataclass(frozen=True)
 class StoredRow:
     names: RowNames
-    #: `metrics`, `details`, `curve`, `placement`, and the digest of the `model` that it measured.
+    #: `metrics`, `details`, `curve`, `placement`, `timing`, and the digest of the `model` that it measured.
     result: dict[str, Any]
 
 
@@ -101,6 +101,10 @@ class State:
             metrics=stored.result["metrics"] if stored else {},
             details=stored.result["details"] if stored else {},
             access=trial.settings.access,
+            fingerprint=trial.fingerprint,
+            grouped_by=trial.grouped_by,
+            summaries={attack.column: attack.summary() for attack in trial.settings.attacks}
+            | {trial.settings.defense.name: trial.settings.defense.summary()},
             frozen_count=trial.target.architecture.frozen,
             error=self.failures[trial.failure].cause if status == "failed" else None,
         )

@@ -1,8 +1,9 @@
 """A sweep in its workspace, and all that the store can tell of it."""
 
+import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -17,14 +18,14 @@ from doubledip.pipeline.rows import Row, record_lines
 from doubledip.pipeline.settings import Sigma
 from doubledip.pipeline.split import STARTS, Split
 from doubledip.pipeline.trial import Trial
-from doubledip.spec.document import Overrides
+from doubledip.spec.document import Overrides, parse_overrides
 from doubledip.storage import names
 from doubledip.storage.lease import holder
 from doubledip.storage.workspace import Workspace
 from doubledip.sweep.disk import disk_needed
 from doubledip.sweep.history import History
 from doubledip.sweep.inputs import Inputs
-from doubledip.sweep.locate import SweepLike, locate
+from doubledip.sweep.locate import STORED, SweepLike, locate
 from doubledip.sweep.manifest import Manifest
 from doubledip.sweep.state import State
 from doubledip.sweep.trials import plan_trials
@@ -40,7 +41,10 @@ class Sweep:
         self.store.open(create=False)
         found, stored = locate(sweep, self.store)
         self.file = found.override(overrides)
-        self.name = self.file.settings.name
+        self.overrides = parse_overrides(overrides)
+        #: What a command calls it. A sweep that was given as a dict is found in the store.
+        self.typed = STORED + self.file.settings.name if isinstance(sweep, Mapping) else os.fspath(sweep)
+        self.name, self.max_asr = self.file.settings.name, self.file.settings.max_asr
         self.inputs = Inputs(self.file, workspace, stored=stored, fetch=fetch)
         if not stored:
             self.inputs.manifest = replace(self.inputs.manifest, written=found)

@@ -13,7 +13,13 @@ from doubledip.storage.workspace import Workspace
 #: The tag of experiments whose artifacts lie in the workspace.
 EMBEDDED = "doubledip.embedded"
 #: Where MLflow keeps those paths. Experiments come last, so that an interrupted move is noticed again.
-PATHS = {"runs": "artifact_uri", "experiments": "artifact_location"}
+PATHS = [
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+    ("experiments", "artifact_location"),
+]
 
 
 def artifact_folder(workspace: Workspace, location: str) -> Path | None:
@@ -48,6 +54,6 @@ def _move_paths(database: sqlite3.Connection, workspace: Workspace) -> None:
     for (location,) in database.execute(ours, (EMBEDDED,)).fetchall():
         moved = f"{workspace.artifacts.as_uri()}/{Path(location).name}"
         if location != moved and not workspace.read_only:
-            for table, column in PATHS.items():
+            for table, column in PATHS:
                 update = f"UPDATE {table} SET {column} = replace({column}, ?, ?) WHERE instr({column}, ?) = 1"
                 database.execute(update, (location, moved, location))

@@ -20,10 +20,24 @@ from doubledip.models.file_format import WEIGHTS_FOLDER, Card, ModelFile
 from doubledip.pipeline.release import release
 from doubledip.reporting.distributions import distributions_page
 from doubledip.serving.folder import write_folder
+from doubledip.spec.keys import key
 from doubledip.storage import names
 from doubledip.storage.workspace import Workspace
 from doubledip.tracking.database import EMBEDDED, artifact_folder
-from doubledip.tracking.runs import CONTENT, MODEL, ROW, Run, RunContent, Served, served
+from doubledip.tracking.lineage import log_dataset, log_model, model_signature
+from doubledip.tracking.runs import (
+    CONTENT,
+    HEADLINE,
+    MODEL,
+    NAME,
+    ROW,
+    Run,
+    RunContent,
+    Served,
+    rounded,
+    served,
+)
+from doubledip.tracking.search import SWEEP, find_experiment, find_runs
 
 #: A marker that follows each weights file, since an upload can be cut short.
 DONE = ".done"
@@ -45,39 +59,28 @@ def open_client(workspace: Workspace) -> MlflowClient:
         return MlflowClient(workspace.tracking_uri)
 
 
-def find_runs(client: MlflowClient, sweep: str) -> dict[str, Run]:
-    experiment = client.get_experiment_by_name(sweep)
-    runs: dict[str, Run] = {}
-    token = None
-    while experiment and experiment.lifecycle_stage == "active":
-        page = client.search_runs([experiment.experiment_id], f"tags.`{ROW}` != ''", page_token=token)
-        for run in page:
-            tags, params = run.data.tags, run.data.params
-            model = tags.get(MODEL), params.get("sigma"), params.get("smoothing.samples")
-            runs[tags[ROW]] = Run(run.info.run_id, tags.get(CONTENT), run.info.status == "RUNNING", model)
-        if not (token := page.token):
-            break
-    return runs
-
-
 class Experiment:
     def __init__(self, workspace: Workspace, sweep: str) -> None:
         self.store, self.client = workspace.store, open_client(workspace)
-        found = self.client.get_experiment_by_name(sweep)
+        found = find_experiment(self.client, sweep)
         if found is None:
-            tags = {"mlflow.experimentKind": "custom_model_development"}
+            tags = {"mlflow.experimentKind": "custom_model_development", SWEEP: key(sweep)}
             tags |= {EMBEDDED: "true"} if workspace.embedded else {}
             location = (workspace.artifacts / uuid.uuid4().hex).as_uri() if workspace.embedded else None
-            found = self.client.get_experiment(self.client.create_experiment(sweep, location, tags))
+            # The user may have given this name to another sweep's experiment.
+            name = f"{sweep} ({key(sweep)[:6]})" if self.client.get_experiment_by_name(sweep) else sweep
+            found = self.client.get_experiment(self.client.create_experiment(name, location, tags))
         elif found.lifecycle_stage != "active":
             self.client.restore_experiment(found.experiment_id)
+        if SWEEP not in found.tags:
+            self.client.set_experiment_tag(found.experiment_id, SWEEP, key(sweep))
         self.id = found.experiment_id
         self.artifacts = get_artifact_repository(found.artifact_location, tracking_uri=workspace.tracking_uri)
         #: Where its artifacts lie, if that is in the workspace.
         self.folder = artifact_folder(workspace, found.artifact_location)
         listed = [Path(file.path) for file in self.artifacts.list_artifacts(WEIGHTS_FOLDER)]
         self.weights = {file.stem for file in listed if file.suffix == DONE}
-        self.runs = find_runs(self.client, sweep)
+        self.runs = find_runs(self.client, self.id)
         self._forget_deleted_files()
         self._catalog = cache(lambda name: Catalog.from_bytes(self.store.require(names.catalog(name))))
 
@@ -85,7 +88,8 @@ class Experiment:
         """A run whose files have been deleted counts as not written, so `show` writes them again."""
         present = {Path(file.path).name for file in self.artifacts.list_artifacts()}
         for row, run in self.runs.items():
-            if run.content and (run.id not in present or not (self.weights or run.model[0] == "none")):
+            has_model = run.model[0] == "none" or (self.weights and "models" in present)
+            if run.content and not (run.id in present and has_model):
                 self.runs[row] = replace(run, content="deleted")
 
     def active(self) -> bool:
@@ -104,7 +108,7 @@ class Experiment:
             if run.model == model:
                 self.client.set_tag(run.id, "status", "outdated")
 
-    def show(self, content: RunContent) -> bool:
+    def show(self, content: RunContent, name: str) -> bool:
         """Bring the row's run up to date, and return whether that took any writing."""
         run = self.runs.get(content.identity)
         if run and run.content == content.digest:
@@ -113,49 +117,38 @@ class Experiment:
         if run and not self._can_extend(run, content):
             self.client.delete_run(run.id)
             run = None
-        run_id = (
-            run.id
-            if run
-            else self.client.create_run(
-                self.id, tags={ROW: content.identity}, run_name=content.name
-            ).info.run_id
-        )
-        now, result = int(time.time() * 1000), content.result or {}
-        metrics = [Metric(name, value, now, 0) for name, value in content.metrics.items()]
-        for name, curve in ({} if run and run.content else result.get("curve", {})).items():
-            metrics += [Metric(name, value, now, epoch + 1) for epoch, value in enumerate(curve)]
-        tags = {f"doubledip.{name}": str(value) for name, value in result.get("placement", {}).items()}
-        tags |= {
-            "status": content.row.status,
-            "risk": content.risk,
-            MODEL: content.model,
-            "doubledip.attacks": ", ".join(attack.label for attack in content.trial.settings.attacks),
-            "doubledip.records": str(content.trial.settings.records),
-        }
-        tags |= {"doubledip.error": content.failure.cause[:4000]} if content.failure else {}
+        complete, timing = bool(run and run.content), (content.result or {}).get("timing", {})
+        if run:
+            info = self.client.get_run(run.id).info
+        else:
+            started = int(1000 * timing.get("started", time.time()))
+            info = self.client.create_run(self.id, started, {ROW: content.identity, NAME: name}, name).info
+        run_id, tags = info.run_id, content.tags
         params = [Param(*each) for each in content.params.items()]
-        self.client.log_batch(run_id, metrics, params, [RunTag(*each) for each in tags.items()])
+        self.client.log_batch(run_id, params=params, tags=[RunTag(*each) for each in tags.items()])
+        log_dataset(self.client, run_id, content.trial)
+        model_id = self._log_files(run_id, content, card, name)
+        self.client.log_batch(run_id, _metrics(content, model_id, curves=not complete))
+        # A row that only adds an attack reuses the stored model, and must not shorten its run.
+        ended = max(info.start_time + int(1000 * timing.get("seconds", 0)), info.end_time if complete else 0)
+        self.client.set_terminated(run_id, "FAILED" if content.failure else "FINISHED", ended)
+        self.client.set_tag(run_id, CONTENT, content.digest)
+        model = served(content.model, content.trial, content.sigma)
+        self.runs[content.identity] = Run(run_id, content.digest, False, model, tags)
+        return True
+
+    def _log_files(self, run_id: str, content: RunContent, card: Card | None, name: str) -> str | None:
+        """Returns the id of the logged model. The run keeps a copy of its folder, for `runs:/ID/model`."""
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             if card:
-                write_folder(folder / "model", card)
+                write_folder(folder / "model", card, signature=model_signature(card))
                 (folder / "scores.json").write_text(json.dumps(content.row.details))
                 (folder / "scores.html").write_text(distributions_page(content.row.details), encoding="utf-8")
             if content.failure:
                 (folder / "traceback.txt").write_text(content.failure.traceback, encoding="utf-8")
             self.client.log_artifacts(run_id, scratch)
-        self.client.set_terminated(run_id, "FAILED" if content.failure else "FINISHED")
-        self.client.set_tag(run_id, CONTENT, content.digest)
-        self.runs[content.identity] = Run(
-            run_id, content.digest, False, served(content.model, content.trial, content.sigma)
-        )
-        return True
-
-    def attach_report(self, page: str, run_id: str) -> None:
-        """The UI shows only runs' artifacts, so it goes with one run, and the experiment links to it."""
-        self.client.log_text(run_id, page, "report.html")
-        link = f"#/experiments/{self.id}/runs/{run_id}/artifacts/report.html"
-        self.client.set_experiment_tag(self.id, "mlflow.note.content", f"[Report on this sweep]({link})")
+            return log_model(self.client, run_id, folder / "model", name, content.params) if card else None
 
     def _can_extend(self, run: Run, content: RunContent) -> bool:
         """MLflow cannot change a param. Figures of attacks that left the sweep stay, as they still hold."""
@@ -187,3 +180,14 @@ class Experiment:
             if blob and self.folder:
                 self.store.share(blob, self.folder / WEIGHTS_FOLDER / name)
         return released.card.model_copy(update={"experiment_id": self.id})
+
+
+def _metrics(content: RunContent, model_id: str | None, *, curves: bool) -> list[Metric]:
+    now = int(time.time() * 1000)
+    metrics = [
+        Metric(name, value, now, 0, model_id if name in HEADLINE else None)
+        for name, value in content.metrics.items()
+    ]
+    for name, curve in (content.result or {}).get("curve", {}).items() if curves else ():
+        metrics += [Metric(name, rounded(name, value), now, epoch) for epoch, value in enumerate(curve, 1)]
+    return metrics

@@ -12,6 +12,7 @@ import psutil
 from doubledip.errors import InputError
 from doubledip.storage.workspace import Workspace
 from doubledip.tracking.experiment import open_client
+from doubledip.tracking.view import view_link
 
 OPEN_TO_OTHERS = (
     "The UI has no password: while it runs, every user of this machine can open it, download the models' "
@@ -55,7 +56,7 @@ def serve(workspace: Workspace, port: int) -> None:
             time.sleep(0.2)
         if server.poll() is None:
             experiment = _latest_experiment(workspace)
-            page = f"#/experiments/{experiment}/runs?workflowType=machine_learning" if experiment else ""
+            page = view_link(experiment) if experiment else ""
             print(f"http://127.0.0.1:{port}/{page}", flush=True)
         if server.wait():
             raise InputError(f"the MLflow server stopped; see {log.name}")

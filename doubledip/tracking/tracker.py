@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from doubledip.pipeline.trial import Trial
 from doubledip.sweep.sweep import Sweep
 from doubledip.tracking.experiment import Experiment, without_retries
-from doubledip.tracking.runs import run_contents, served
+from doubledip.tracking.overview import Overview
+from doubledip.tracking.runs import row_key, run_contents, run_names, served
 
 RETRY_SECONDS = 2
 #: How long a sweep that is over waits for a server that keeps failing.
@@ -20,6 +21,9 @@ class Tracker:
     def __init__(self, sweep: Sweep, trials: list[Trial], note: Callable[[str], None]) -> None:
         self.sweep, self.note = sweep, note
         self._before = sweep.state
+        self._names = run_names(sweep.rows())
+        #: Known once MLflow has answered.
+        self.experiment_id: str | None = None
         self._waiting = deque(trials)
         self._shown: list[Trial] = []
         self._deadline: float | None = None
@@ -56,7 +60,7 @@ class Tracker:
                 closing = self._deadline
                 self._wake.clear()
                 try:
-                    self._catch_up(check=closing is not None)
+                    self._catch_up(last=closing is not None)
                 except Exception as error:
                     self._experiment = None
                     cause = f"{type(error).__name__}: {str(error)[:200]}"
@@ -72,12 +76,14 @@ class Tracker:
                         return
                     self._wake.wait()
 
-    def _catch_up(self, *, check: bool) -> None:
-        if self._experiment and check and not self._experiment.active():
+    def _catch_up(self, *, last: bool) -> None:
+        if self._experiment and last and not self._experiment.active():
             self._experiment = None
         if self._experiment is None:
             self._experiment = Experiment(self.sweep.workspace, self.sweep.name)
+            self.experiment_id = self._experiment.id
             self._experiment.close_strays()
+            Overview(self._experiment, self.sweep).open(self._before)
             # If the experiment was deleted meanwhile, it lacks the runs that were written before.
             self._waiting.extend(self._shown)
             self._shown.clear()
@@ -88,5 +94,7 @@ class Tracker:
             for content in run_contents(self.sweep.read_state([trial])):
                 if content.result and (old := self._before.outdated(trial, content.sigma)):
                     self._experiment.mark_outdated(served(old.result["model"], trial, content.sigma))
-                if self._experiment.show(content) and self._deadline:
+                if self._experiment.show(content, self._names[row_key(content.row)]) and self._deadline:
                     self._deadline = time.monotonic() + PATIENCE_SECONDS
+        if last and not self._abandoned:
+            Overview(self._experiment, self.sweep).close(self.sweep.read_state(self.sweep.trials))

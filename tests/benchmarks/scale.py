@@ -64,7 +64,7 @@ def watched(file, home, *options):
 def trials(folder, count="500"):
     from mlflow import MlflowClient
 
-    from doubledip.tracking.experiment import find_runs
+    from doubledip.tracking.search import find_runs
 
     count, home = int(count), folder / "home"
     file = tiny_sweep(folder, "digits", 4, count, [0])
@@ -75,7 +75,7 @@ def trials(folder, count="500"):
     watched(file, home, *(f"--set={name}={value}" for name, value in more.items()))
     rows = doubledip.results(file, home=home, overrides=more)["status"].value_counts().to_dict()
     states = doubledip.status(file, home=home, overrides=more)["status"].value_counts().to_dict()
-    paged = find_runs(MlflowClient(f"sqlite:///{home}/mlflow.db"), "tiny")
+    paged = find_runs(MlflowClient(f"sqlite:///{home}/mlflow.db"), "1")
     print(f"with a sigma and a seed added: rows {rows}, trials {states}, {len(paged)} MLflow runs")
 
 

@@ -5,12 +5,14 @@ import subprocess
 import sys
 
 import pytest
-from result_rows import make_row
+from result_rows import finding, make_row
 from rich.console import Console
 
 from doubledip.errors import InputError
 from doubledip.reporting.paper import paper_figures
-from doubledip.reporting.tables import csv_text, flat, render, terminal_table
+from doubledip.reporting.tables import csv_text, flat, render
+from doubledip.reporting.terminal import terminal_table
+from doubledip.reporting.verdict import judge
 
 
 def test_pending_rows_have_the_same_columns_in_the_documented_order():
@@ -81,16 +83,16 @@ def test_a_row_finds_its_cell_of_the_paper(changes, accuracy):
 
 def test_the_terminal_keeps_every_figure_in_80_columns_and_runs_no_markup():
     first = make_row(
-        77.7, 61.1, details={"behind": {"asr_any": "calibrated"}, "required": {"weights": ["span"]}}
+        77.7, 50, more=[finding("calibrated", 61.1)], details={"required": {"weights": ["span"]}}
     )
     second = make_row(backbone="timm/" + "x" * 40, dataset="[red]a\x1b[2J", status="pending", sigma="auto")
     console = Console(width=80, file=io.StringIO())
-    console.print(terminal_table([first, second]))
+    console.print(terminal_table(judge([first, second], 55)))
     text = console.file.getvalue()
-    assert "77.7 >=61.1 59.1-63.1 calibrated" in " ".join(text.split()) and "in full: span" in text
+    assert "77.7 >=61.1 58.8-63.1 calibrated fail" in " ".join(text.split()) and "in full: span" in text
     assert "[red]a?[2J" in text
     assert "pending" in text
-    assert text.count("resolution 224") == 1
+    assert text.count("224 px") == 1
 
 
 def test_tables_and_the_verdict_import_nothing_heavy():

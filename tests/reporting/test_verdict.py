@@ -5,6 +5,7 @@ from scipy.stats import norm, t
 
 from doubledip.pipeline.findings import least_bound
 from doubledip.reporting.pooling import _student, pareto_front, pool
+from doubledip.reporting.standings import standings
 from doubledip.reporting.verdict import judge
 from doubledip.scoring import Evidence, summarize
 
@@ -76,9 +77,28 @@ def test_only_a_proof_or_every_required_attack_passes_a_useful_model(row, weight
         assert (summary["basis"] == "proven") == (reason == "proven")
 
 
+def test_the_nearest_is_never_a_setting_that_another_beats_on_every_count():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        points = zip(rng.integers(70, 76, 5), rng.integers(52, 66, 5), rng.choice([4, 8, 12], 5), strict=True)
+        (answer,) = judge([make_row(*point, frozen=depth) for depth, point in enumerate(points)], 55).answers
+        nearest = answer.subject
+        assert (nearest.outcome == "fail") == all(each.outcome == "fail" for each in answer.contenders)
+        for other in answer.contenders:
+            gains = other.setting.acc.value - nearest.setting.acc.value, nearest.asr.value - other.asr.value
+            if other.outcome == nearest.outcome:
+                assert min(gains) < 0 or max(gains) == 0
+
+
 def test_a_mean_over_seeds_does_not_excuse_the_model_that_is_released():
     rows = [make_row(asr=asr, margin=1, seed=seed) for seed, asr in enumerate([62] + [50] * 99)]
     assert judge(rows, 55).outcome == "fail"
+
+
+def test_a_later_seed_that_leaks_is_not_marked_with_its_settings_pass():
+    rows = [make_row(asr=asr, margin=1, seed=seed) for seed, asr in enumerate([50] * 99 + [62])]
+    (standing,) = standings(judge(rows, 55)).values()
+    assert [standing.of_seed(rows[seed]).outcome for seed in (0, 99)] == ["pass", "fail"]
 
 
 def test_unfinished_rows_leave_a_failure_open_and_every_dataset_must_pass():

@@ -159,9 +159,7 @@ def assert_tracked(found, results):
     """Exactly one finished run per row, with that row's figures."""
     assert [run.info.status for run in found] == ["FINISHED"] * len(results)
     columns = ("frozen", "seed", "sigma")
-    shown = {
-        tuple(run.data.params[name] for name in columns): round(run.data.metrics["asr"], 6) for run in found
-    }
+    shown = {tuple(run.data.params[name] for name in columns): run.data.metrics["asr"] for run in found}
     assert shown == {
-        tuple(str(row[name]) for name in columns): round(row["asr"], 6) for row in results.to_dict("records")
+        tuple(str(row[name]) for name in columns): round(row["asr"], 2) for row in results.to_dict("records")
     }

@@ -160,4 +160,4 @@ def test_sweeps_can_be_dicts_and_read_together(tmp_path, monkeypatch):
     together = doubledip.results(sweeps, home=tmp_path / "home")
     assert list(together["sweep"]) == ["1 epochs"] * 2 + ["20 epochs"] * 2
     assert list(together["acc"]) == [*alone[0]["acc"], *alone[1]["acc"]] and together["acc"].nunique() > 2
-    assert "sweep 20 epochs" in doubledip.report(sweeps, home=tmp_path / "home").read_text()
+    assert ", 20 epochs</b>" in doubledip.report(sweeps, home=tmp_path / "home").read_text()

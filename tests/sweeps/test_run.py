@@ -27,6 +27,7 @@ from harness import (
 )
 
 import doubledip
+from doubledip.tracking.view import view_link
 
 # isort: split
 from mlflow import MlflowClient  # After doubledip, which turns its telemetry off.
@@ -51,7 +52,7 @@ def ran(tmp_path_factory, inputs):
 
 
 def test_a_run_ends_with_a_table_and_no_library_noise(ran):
-    assert ran.done.stdout.split()[:4] == ["frozen", "sigma", "acc", "asr_any"]
+    assert ran.done.stdout.split()[:4] == ["setting", "acc", "ASR", "95%"]
     assert ran.done.stderr.splitlines()[-1] == "Browse the runs: doubledip ui" and " left" in ran.done.stderr
     assert not any(word in ran.done.stderr for word in ("INFO", "WARN", "Warning", "pid="))
     printed = pd.read_csv(io.StringIO(cli("results", ran.file, "--home", ran.home, "--format", "csv").stdout))
@@ -97,10 +98,11 @@ def test_in_a_moved_workspace_each_model_behaves_as_its_row_says(ran, inputs, tm
 
 
 def test_the_report_is_attached_to_the_experiment_and_names_no_record(ran, tmp_path):
+    assert len(list((ran.home / "artifacts").rglob("report.html"))) == 1, "`run` attaches one"
     page = doubledip.report(ran.file, home=ran.home, out=tmp_path / "report.html", max_asr=100).read_text()
     assert (
         "lira, span must still run" in page
-        and "doubledip predict" not in page
+        and "doubledip export" not in page
         and "<script>" not in page
         and "row 1" not in page
     )
@@ -114,7 +116,7 @@ def test_the_check_passes_only_with_every_required_attack_and_forgets_no_evidenc
     (strong,) = doubledip.run(sweep, home=home).to_dict("records")
     (run,) = runs(home)
     assert (
-        run.data.metrics["risk_weights"] == pytest.approx(strong["asr_any"])
+        run.data.metrics["risk_weights"] == round(strong["asr_any"], 2)
         and "risk_labels" not in run.data.metrics
     )
     bound = strong["asr_gap_high"] + 0.1
@@ -132,7 +134,7 @@ def test_the_check_passes_only_with_every_required_attack_and_forgets_no_evidenc
 def test_the_ui_serves_the_runs_on_loopback_and_stops_whole(ran, tmp_path):
     port = free_port()
     with Launched([*COMMAND, "ui", "--home", ran.home, "--port", port], tmp_path / "log") as ui:
-        ui.until(lambda: f"http://127.0.0.1:{port}/#/experiments/1/runs" in ui.log.read_text())
+        ui.until(lambda: f"http://127.0.0.1:{port}/{view_link('1')}" in ui.log.read_text())
         assert "every user of this machine can open it" in ui.log.read_text()
         assert_tracked(runs(f"http://127.0.0.1:{port}"), ran.results)
         assert urllib.request.urlopen(f"http://127.0.0.1:{port}").status == 200
