@@ -17,8 +17,6 @@ from doubledip.spec.document import Overrides
 from doubledip.storage.workspace import PathLike
 from doubledip.sweep.provenance import remember_logged_model
 
-REPORT_TITLE = "Private: these figures were measured on the records, and are outside the model's guarantee."
-
 
 def protect(
     data: Any,
@@ -47,12 +45,12 @@ def protect(
     model, report = _destinations(Path(out))
     with tempfile.TemporaryDirectory() as scratch:
         dataset = open_training(data, settings, Path(scratch))
-        summary = summary_lines(dataset.name, describe(dataset.catalog))
-        print(*summary, sep="\n", file=sys.stderr)
+        print(*summary_lines(dataset.name, describe(dataset.catalog)), sep="\n", file=sys.stderr)
         test_set = open_test(test, dataset, settings, Path(scratch))
         public_set = None if public is None else open_public(public, dataset, Path(scratch))
 
     from doubledip.protecting.mlflow_run import log_run, open_experiment, start_run
+    from doubledip.protecting.report import private_report
     from doubledip.protecting.run import run_protect
 
     named = any(places.values()) or any(map(os.environ.get, ("DOUBLEDIP_HOME", "MLFLOW_TRACKING_URI")))
@@ -61,7 +59,7 @@ def protect(
     released, outcome = run_protect(dataset, test_set, public_set, settings, defense)
     folder.save(released, model)
     report.touch(mode=0o600)
-    report.write_text("\n".join([REPORT_TITLE, "", *summary, "", *outcome.lines(), ""]), encoding="utf-8")
+    report.write_text(private_report(outcome, dataset.catalog, str(out), max_asr), encoding="utf-8")
     figures = outcome.figures() | {"model": str(out), "private_report": str(report)}
     lines = [
         *outcome.lines(),
@@ -90,4 +88,4 @@ def _destinations(out: Path) -> tuple[Path, Path]:
         tempfile.TemporaryFile(dir=out.parent).close()
     except OSError as error:
         raise InputError(f"--out: {out.parent} cannot be written: {error.strerror}; name another") from None
-    return out, out.with_name(f"{out.name}.private-report.txt")
+    return out, out.with_name(f"{out.name}.private-report.html")

@@ -12,7 +12,7 @@ from doubledip.auditing.exposure import group_asr, risks
 from doubledip.auditing.sets import Sets
 from doubledip.pipeline.evaluate import Evaluation
 from doubledip.pipeline.findings import Finding
-from doubledip.pipeline.rows import Row, record_lines
+from doubledip.pipeline.rows import OVER_GROUPS, Row, record_lines
 from doubledip.reporting.tables import csv_text, flat, render
 from doubledip.reporting.verdict import Verdict
 
@@ -27,7 +27,7 @@ class Audit:
     verdict: dict[str, Any]
 
     def __str__(self) -> str:
-        lines = [render(self.rows, "table")]
+        lines = [render(self.rows, "table", max_asr=self.verdict["max_asr"])]
         for row in self.rows:
             figures = row.metrics
             lines.append(f"sigma {row.params['sigma']}: " if len(self.rows) > 1 else "")
@@ -61,7 +61,7 @@ def with_groups(found: Evaluation, unsmoothed: Evaluation, sets: Sets) -> Evalua
         metrics |= asr.percentages(metric)
         metrics["groups"] = count = len(np.unique(sets.groups[~np.isnan(scores[attack])]))
         finding = Finding(
-            attack=f"{attack} over groups",
+            attack=attack + OVER_GROUPS,
             setup=metric,
             answers=found.details["answers"],
             label_only=scores is label_only,
@@ -105,4 +105,4 @@ def write_files(out: Path, name: str, verdict: Verdict, records: list[dict[str, 
     # It says who is a member.
     (out / "records.csv").touch(mode=0o600)
     (out / "records.csv").write_text(csv_text(records), encoding="utf-8")
-    (out / "report.html").write_text(render_report(name, verdict, load_command=None), encoding="utf-8")
+    (out / "report.html").write_text(render_report(name, verdict), encoding="utf-8")

@@ -158,8 +158,19 @@ def _attack(
             "required": {access: choice.required(each) for access, each in found.details["required"].items()},
             "warnings": [*warnings, *found.details["warnings"]],
         }
-        params = {"model": name, "sigma": sigma}
-        rows.append(Row(params, "finished", found.metrics, details, model_uri=name, access=settings.access))
+        rows.append(
+            Row(
+                {"model": name, "sigma": sigma},
+                "finished",
+                found.metrics,
+                details,
+                model_uri=name,
+                access=settings.access,
+                fingerprint=" and ".join(each.catalog.fingerprint for each in sets.datasets),
+                grouped_by=sets.datasets[0].catalog.grouped_by if sets.names_groups else (),
+                summaries={attack.column: attack.summary() for attack in choice.attacks},
+            )
+        )
         column = {"sigma": sigma} if len(settings.smoothing.sigma) > 1 else {}
         records += [column | line for line in exposure_lines(found.scores, sets)]
     return rows, records

@@ -15,6 +15,8 @@ SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 
 
 class StandInLira(Lira):
+    """Compares the model's confidence with that of stand-in models, which show how hard an image is."""
+
     name = "lira"
 
     def score(self, measured: Measured, inside: np.ndarray) -> np.ndarray:

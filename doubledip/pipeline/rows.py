@@ -9,6 +9,8 @@ import numpy as np
 from doubledip.pipeline.findings import AttackerAccess
 
 Param = str | int | float
+#: What follows an attack's name where it judges whole groups, such as patients.
+OVER_GROUPS = " over groups"
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 

@@ -6,7 +6,7 @@ from typing import Any
 from doubledip.models.file_format import Promise
 from doubledip.reporting.verdict import LEAST_LEARNT
 from doubledip.scoring.accuracy import Accuracy
-from doubledip.serving.card_page import rounded_up
+from doubledip.serving.card_page import bound_text
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Outcome:
         checked = ", ".join(f"{asr:.1f} on {records}" for records, asr in self.self_check.items())
         width = max(len(name) for name in ["this model", *self.alternatives])
         return [
-            f"Proven for each {unit}: no attack has an ASR above {rounded_up(promise.asr_proven)}.",
-            f"  TPR at 1% FPR at most {rounded_up(promise.tpr_at_1pct_fpr_proven)}; "
-            f"epsilon {rounded_up(promise.epsilon, 2)} at delta {promise.delta:g}",
+            f"Proven for each {unit}: no attack has an ASR above {bound_text(promise.asr_proven)}.",
+            f"  TPR at 1% FPR at most {bound_text(promise.tpr_at_1pct_fpr_proven)}; "
+            f"epsilon {bound_text(promise.epsilon, 2)} at delta {promise.delta:g}",
             f"  self-check on halves of the data passed, within its margin of error: ASR {checked}",
             "",
             f"Accuracy {metrics['acc']:.1f} ({metrics['acc_low']:.1f} to {metrics['acc_high']:.1f}), "
@@ -71,10 +71,11 @@ class Outcome:
                 f"  {name:{width}}  {each['acc']:8.1f}  {each['balanced_acc']:8.1f}"
                 for name, each in {"this model": metrics, **self.alternatives}.items()
             ),
-            *([] if self.useful else ["", *self._advice()]),
+            *([] if self.useful else ["", *self.advice()]),
         ]
 
-    def _advice(self) -> list[str]:
+    def advice(self) -> list[str]:
+        """What to do about a model that is of no use."""
         balanced = {name: each["balanced_acc"] for name, each in self.alternatives.items()}
         better = [name for name in balanced if self._clearly_above_chance(balanced[name])]
         each_class = self.units / len(self.classes)

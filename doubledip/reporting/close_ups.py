@@ -9,6 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from doubledip.pipeline.findings import RISK, Finding
+from doubledip.pipeline.rows import OVER_GROUPS
 from doubledip.reporting import attack_plots
 from doubledip.reporting.drawing import Gallery
 from doubledip.reporting.pooling import Mean, Setting, pareto_front
@@ -107,6 +108,6 @@ def _remark(finding: Finding, answers: str, own: bool) -> str:
     if finding.answers != answers:
         ways = {"plain": "without the noise", "logits": "on the raw scores"}
         return ways.get(finding.answers, finding.answers.replace("sigma", "with noise"))
-    if not finding.full_strength:
+    if not finding.full_strength and not finding.attack.endswith(OVER_GROUPS):
         return "weaker than by default"
-    return "" if own else "from another run"
+    return "" if own or finding.attack.endswith(OVER_GROUPS) else "from another run"

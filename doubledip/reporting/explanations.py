@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from doubledip.attacks.registry import ATTACKS
 from doubledip.defenses.registry import DEFENSES
 from doubledip.pipeline.findings import counting, missing_attacks
-from doubledip.pipeline.rows import Row, attacks_of
+from doubledip.pipeline.rows import OVER_GROUPS, Row, attacks_of
 from doubledip.reporting.paper import CITATION, paper_figures
 from doubledip.reporting.standings import Standing
 from doubledip.reporting.verdict import Verdict
@@ -32,6 +32,7 @@ TRAINING_TERMS = {
     "head only": "Every layer is frozen but the last, which is called the head.",
     "from scratch": "The whole network is trained on these images, and on no public ones before them.",
 }
+OVER_GROUPS_LINE = "That attack on each patient as a whole, by the mean score of their images."
 NOISE = (
     "The model adds random noise to each image before it answers. The number is the noise's standard "
     "deviation, where black is 0 and white is 1, and auto means that it was chosen by trial. "
@@ -54,12 +55,13 @@ def attack_list(verdict: Verdict) -> AttackList:
     ran = attacks_of(rows, found) if rows else []
     missing = list(dict.fromkeys(name for row in rows for name in missing_attacks(row.details, row.access)))
     summaries = _summaries(rows)
+    lines = {name: OVER_GROUPS_LINE if name.endswith(OVER_GROUPS) else summaries.get(name) for name in ran}
     # Each of the toolbox's attacks has a column of its own, such as art_deepfool.
-    kinds = {name: "art" if name.startswith("art_") else name for name in ran}
+    kinds = {"art" if name.startswith("art_") else name for name in ran}
     return AttackList(
-        {name: summaries.get(kind) or "An attack of the user's own." for name, kind in kinds.items()},
+        {name: line or "An attack that is not built in." for name, line in lines.items()},
         missing,
-        [name for name in ATTACKS if name not in (*kinds.values(), *missing)],
+        [name for name in ATTACKS if name not in (*kinds, *missing)],
     )
 
 
@@ -76,7 +78,7 @@ def glossary(rows: list[Row]) -> dict[str, str]:
             "images of the same model (direct), or on a second model that is trained like it (shadow)."
         )
     for defense in dict.fromkeys(row.defense for row in rows if row.defense != "none"):
-        terms[defense] = summaries.get(defense) or "A defense of the user's own."
+        terms[defense] = summaries.get(defense) or "A defense that is not built in."
     if any(map(paper_figures, rows)):
         terms["paper"] = f"The figure for the same setting in {CITATION}."
     return terms
@@ -98,4 +100,4 @@ def remarks(standing: Standing) -> list[str]:
 
 def _summaries(rows: list[Row]) -> dict[str, str]:
     built_in = {name: kind.summary() for name, kind in (*ATTACKS.items(), *DEFENSES.items())}
-    return {name: line for row in rows for name, line in row.summaries.items()} | built_in
+    return built_in | {name: line for row in rows for name, line in row.summaries.items() if line}

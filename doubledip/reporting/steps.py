@@ -59,8 +59,8 @@ def _complete(subject: Contender, commands: Commands | None) -> Step:
     attacks = shlex.quote(",".join(subject.row.details["required"][subject.row.access]))
     if commands is None:
         return Step(
-            "Next, audit it again with these options, naming the network that it was trained from:",
-            f"--attacks {attacks} --set recipe.backbone=BACKBONE",
+            "Next, audit it with the required attacks. If you hand out only its labels, add --access labels:",
+            f"doubledip audit MODEL --members DATA --nonmembers DATA --attacks {attacks}",
         )
     changes = f" --set attacks={attacks} --set references={DEFAULT_REFERENCES}"
     changes += " --set threshold=direct" if subject.row.params.get("threshold") == "shadow" else ""

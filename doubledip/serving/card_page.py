@@ -3,16 +3,15 @@
 import math
 from statistics import NormalDist
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from doubledip.models.file_format import Card
+from doubledip.pages import render_page
+from doubledip.pipeline.findings import rounded_up
 
 PAGE_FILE = "model-card.html"
 
 
-def rounded_up(bound: float, digits: int = 1) -> str:
-    """A bound as text. Rounding it down would promise more than is proven."""
-    return f"{math.ceil(bound * 10**digits) / 10**digits:g}"
+def bound_text(bound: float, digits: int = 1) -> str:
+    return f"{rounded_up(bound, digits):g}"
 
 
 def card_page(card: Card) -> str:
@@ -20,6 +19,5 @@ def card_page(card: Card) -> str:
     assert card.promise
     # Under Gaussian differential privacy, two releases reveal as much as one with √2 times less noise.
     two_models = 100 * NormalDist().cdf(math.sqrt(2) * NormalDist().inv_cdf(card.promise.asr_proven / 100))
-    pages = Environment(loader=PackageLoader("doubledip.serving"), autoescape=True, undefined=StrictUndefined)
-    pages.filters["up"] = rounded_up
-    return pages.get_template(PAGE_FILE).render(card=card, promise=card.promise, two_models=two_models)
+    values = {"card": card, "promise": card.promise, "two_models": two_models, "up": bound_text}
+    return render_page("doubledip.serving", PAGE_FILE, **values)

@@ -37,7 +37,9 @@ def _sent(request: Any) -> list[bytes] | np.ndarray:
     request = [request] if isinstance(request, str | bytes) else request
     if np.iterable(request) and all(isinstance(each, str | bytes) for each in request):
         return [_decoded(number, each) for number, each in enumerate(request)]
+    # A logged model's signature makes MLflow pass the numbers of a request as objects.
     pixels = np.asarray(request)
+    pixels = np.asarray(pixels.tolist()) if pixels.dtype == object else pixels
     if pixels.dtype.kind not in "uifb" or not pixels.ndim:
         raise InputError("send a list of image files in base64, or pixels as N x height x width x 3")
     return pixels

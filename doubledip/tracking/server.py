@@ -12,7 +12,7 @@ import psutil
 from doubledip.errors import InputError
 from doubledip.storage.workspace import Workspace
 from doubledip.tracking.experiment import open_client
-from doubledip.tracking.view import view_link
+from doubledip.tracking.view import VIEW_TAG, runs_link, view_link
 
 OPEN_TO_OTHERS = (
     "The UI has no password: while it runs, every user of this machine can open it, download the models' "
@@ -55,9 +55,7 @@ def serve(workspace: Workspace, port: int) -> None:
         while server.poll() is None and not _listening(port):
             time.sleep(0.2)
         if server.poll() is None:
-            experiment = _latest_experiment(workspace)
-            page = view_link(experiment) if experiment else ""
-            print(f"http://127.0.0.1:{port}/{page}", flush=True)
+            print(f"http://127.0.0.1:{port}/{_latest_page(workspace)}", flush=True)
         if server.wait():
             raise InputError(f"the MLflow server stopped; see {log.name}")
     finally:
@@ -68,11 +66,14 @@ def serve(workspace: Workspace, port: int) -> None:
             psutil.wait_procs(processes, timeout=10)
 
 
-def _latest_experiment(workspace: Workspace) -> str | None:
+def _latest_page(workspace: Workspace) -> str:
+    """The runs of the latest experiment, in its saved view if it has one."""
     client = open_client(workspace)
-    experiments = [each.experiment_id for each in client.search_experiments()]
-    runs = client.search_runs(experiments, max_results=1, order_by=["start_time DESC"])
-    return runs[0].info.experiment_id if runs else None
+    experiments = {each.experiment_id: each for each in client.search_experiments()}
+    if not (runs := client.search_runs(list(experiments), max_results=1, order_by=["start_time DESC"])):
+        return ""
+    latest = runs[0].info.experiment_id
+    return view_link(latest) if VIEW_TAG in experiments[latest].tags else runs_link(latest)
 
 
 def _listening(port: int) -> bool:

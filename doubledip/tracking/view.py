@@ -17,10 +17,13 @@ WIDTHS = {CREATED: 40, "tags.`verdict`": 90, "tags.`risk`": 100, "tags.`reason`"
 CHARACTER_WIDTH, PADDING, WIDEST_NAME = 6, 44, 260
 
 
-def view_link(experiment_id: str, *, chart: bool = False) -> str:
+def runs_link(experiment_id: str) -> str:
     """What follows the server's address. Without `workflowType`, MLflow would open its GenAI pages."""
-    query = f"workflowType=machine_learning&viewStateShareKey={VIEW_KEY}" + "&compareRunsMode=CHART" * chart
-    return f"#/experiments/{experiment_id}/runs?{query}"
+    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+
+
+def view_link(experiment_id: str, *, chart: bool = False) -> str:
+    return f"{runs_link(experiment_id)}&viewStateShareKey={VIEW_KEY}" + "&compareRunsMode=CHART" * chart
 
 
 def saved_view(verdict: Verdict, created_at: int) -> str:

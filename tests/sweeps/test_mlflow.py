@@ -1,5 +1,6 @@
 """What MLflow shows, and what users may do there, on a real tracking server."""
 
+import json
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -110,6 +111,7 @@ def test_a_private_models_folder_holds_nothing_that_depends_on_the_records(shown
     texts = {file.name: file.read_text() for file in folder.rglob("*") if file.is_file()}
     assert set(texts) == {"MLmodel", "doubledip.json", "requirements.txt"}
     assert private.inputs.dataset_inputs[0].dataset.digest not in "".join(texts.values())
+    assert json.loads(texts["doubledip.json"])["shape"] is None
     assert mlflow.models.Model.load(folder).signature.inputs.inputs[0].shape == (-1,)
 
 
@@ -137,7 +139,7 @@ def test_a_registered_model_loads_from_a_server(shown, inputs, tmp_path, monkeyp
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", shown.places["tracking_uri"])
     served = mlflow.pyfunc.load_model("models:/signs/1")
-    for pixels in (images, images / 255, np.stack([images] * 3, -1)):
+    for pixels in (images, images / 255, images.astype(object), np.stack([images] * 3, -1)):
         assert (served.predict(pixels) == expected).all()
 
 

@@ -76,8 +76,8 @@ def test_it_reports_the_proof_and_the_accuracy_of_the_released_model(made):
         (60, 2.0229, 1e-5), rel=1e-4
     )
     assert list(found["alternatives"]) == ["--max-asr 55", "--max-asr 70", "--max-asr 80", "twice the data"]
-    report = folder / "model.private-report.txt"
-    assert f"Accuracy {found['acc']:.1f}" in report.read_text() and report.stat().st_mode & 0o077 == 0
+    report = folder / "model.private-report.html"
+    assert f"{found['acc']:.1f}% of new images" in report.read_text() and report.stat().st_mode & 0o077 == 0
     page = (folder / "model/model-card.html").read_text(encoding="utf-8")
     assert (
         "at most 60%" in page and "only 64%" in page and "&lt;script&gt;" in page and "<script>" not in page
