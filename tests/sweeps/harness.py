@@ -148,7 +148,7 @@ def runs(where, name="sweep"):
 def stages(home):
     """When each finished stage was written."""
     folders = [home / "store" / kind for kind in ("models", "attacks", "rows")]
-    return {file: file.stat().st_mtime_ns for folder in folders for file in folder.glob("[!.]*")}
+    return {file: file.stat().st_mtime_ns for folder in folders for file in folder.glob("?" * 32)}
 
 
 def numbers(results):

@@ -147,7 +147,7 @@ def test_damage_a_failure_and_a_grown_sweep_cost_only_their_own_work(ran, tmp_pa
     home = tmp_path / "copy"
     shutil.copytree(ran.home, home)
     before, earlier_runs = stages(home), {run.info.run_id for run in runs(ran.home)}
-    damaged = [next((home / "store" / kind).iterdir()) for kind in ("models", "attacks")]
+    damaged = [next(file for file in before if file.parent.name == kind) for kind in ("models", "attacks")]
     for file in damaged:
         os.truncate(file, file.stat().st_size // 2)
         del before[file]
