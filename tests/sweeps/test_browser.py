@@ -43,7 +43,7 @@ SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll("svg text")].map(te
 }))"""
 RIGHTMOST = """Math.max(...[...document.querySelectorAll("body *:not(svg *)")].map(each => {
     const {left, width} = each.getBoundingClientRect();
-    return left + Math.max(width, each.scrollWidth);
+    return Math.floor(left + Math.max(width, each.scrollWidth));
 }))"""
 
 
@@ -165,7 +165,7 @@ def test_a_model_that_is_registered_with_the_button_loads(work, page, link, inpu
     page.get_by_role("button", name="Register model").click()
     dialog = page.get_by_role("dialog")
     dialog.get_by_role("combobox").click()
-    page.get_by_text("Create New Model").click()
+    page.get_by_text("Create New Model", exact=True).click()
     dialog.get_by_placeholder("Input a model name").fill("digits")
     with page.expect_response(re.compile("model-versions/create")):
         dialog.get_by_role("button", name="Register").click()
