@@ -12,6 +12,7 @@ import torch
 from gpu_trial import EVERY_ATTACK, EVERY_DEFENSE, images_and_labels, measured, plan, trained, weights
 
 from doubledip.models.bodies import empty_body
+from doubledip.models.catalog import BUILT_IN
 from doubledip.models.device import exact_device
 from doubledip.models.layers import Prepare
 from doubledip.models.network import Network
@@ -98,6 +99,23 @@ def test_every_attack(simulated, name, frozen, sigma):
 @pytest.mark.parametrize("name", ["DeepFool", "HopSkipJump"])
 def test_other_kinds_of_arts_attacks(simulated, name):
     simulated(attacks, {"art": {"attack": name, "max_iter": 1, "queries": 200}}, "head", 0.0)
+
+
+def differentiates(backbone):
+    side = max(28, BUILT_IN[backbone].min_resolution)
+    network = Network(
+        plan(backbone, "head", resolution=side).target.architecture,
+        weights.__wrapped__(backbone, side),
+        exact_device(),
+    )
+    images = torch.rand(1, 3, 8, 8, device=network.device, requires_grad=True)
+    (gradient,) = torch.autograd.grad(network.trunk(images)[0].square().sum(), images)
+    assert gradient.isfinite().all() and not gradient.is_cpu
+
+
+@pytest.mark.parametrize("backbone", BUILT_IN)
+def test_every_backbones_gradient(simulated, backbone):
+    simulated(differentiates, backbone)
 
 
 def resizes():
