@@ -60,7 +60,7 @@ class Loader:
 
     def _whole(self, model: Any) -> AuditedModel:
         if isinstance(model, ProtectedModel):
-            return _protected("protected model", model)
+            return _protected("protected model", model.on(self.device))
         if isinstance(model, nn.Module):
             return self._module(type(model).__name__, private_copy(model))
         if callable(model):
@@ -127,8 +127,9 @@ class Loader:
         with tempfile.TemporaryDirectory() as scratch:
             folder = download(uri, self.workspace, Path(scratch))
             if (folder / CARD_FILE).is_file():
+                gpu = self.device.type != "cpu"
                 return _protected(
-                    name, ProtectedModel(str(folder), self.workspace, trust_code=self.trust_code)
+                    name, ProtectedModel(str(folder), self.workspace, trust_code=self.trust_code, gpu=gpu)
                 )
             try:
                 if "pytorch" in mlflow.models.Model.load(str(folder)).flavors:

@@ -36,7 +36,7 @@ def _average_pool(x: Tensor, *, kernel_shape: Any, pads: Any = (0,) * 4, **given
 def _resize(
     x: Tensor, roi: Any, scales: Any, sizes: Any = None, *, mode: bytes = b"nearest", **given: Any
 ) -> Tensor:
-    size = sizes[-2:] if sizes is not None else scales[-2:] * torch.tensor(x.shape[-2:])
+    size = sizes[-2:] if sizes is not None else scales[-2:].cpu() * torch.tensor(x.shape[-2:])
     kind = {b"nearest": "nearest", b"linear": "bilinear", b"cubic": "bicubic"}[mode]
     return functional.interpolate(x, _ints(size), mode=kind, antialias=bool(given.get("antialias")))
 
@@ -70,7 +70,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Cast": lambda x, to, **_: x.float() if to in _REAL else x.bool() if to == TensorProto.BOOL else x.long(),
     "Clip": lambda x, min=None, max=None: x.clamp(min, max),
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
-    "ConstantOfShape": lambda shape, value=0: torch.ones(_ints(shape), dtype=torch.int64) * value,
+    "ConstantOfShape": lambda shape, value=0: torch.as_tensor(value).to(shape.device).expand(_ints(shape)),
     "Div": lambda a, b: a / b if a.is_floating_point() else a // b,
     "Dropout": lambda x, *_, **__: x,
     "Equal": operator.eq,

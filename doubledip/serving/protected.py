@@ -1,5 +1,6 @@
 """A trained model with its smoothing, as users query it."""
 
+import copy
 import os
 import tempfile
 from collections import defaultdict
@@ -13,6 +14,7 @@ import torch
 from doubledip.defenses.base import Defense
 from doubledip.defenses.registry import DEFENSES
 from doubledip.errors import InputError
+from doubledip.models.device import exact_device
 from doubledip.models.file_format import Card, ModelFile, from_bytes
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
@@ -32,8 +34,9 @@ TRUST_CODE = "DOUBLEDIP_TRUST_CODE"
 class ProtectedModel:
     """Its noise comes from the operating system, fresh for each query."""
 
-    def __init__(self, uri: str, workspace: Workspace | None = None, *, trust_code: bool = False) -> None:
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    def __init__(
+        self, uri: str, workspace: Workspace | None = None, *, trust_code: bool = False, gpu: bool = True
+    ) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             folder = download(uri, workspace, Path(scratch))
             self.card = card = Card.read(folder)
@@ -46,14 +49,26 @@ class ProtectedModel:
             for name in card.code:
                 if code.register(code.UserFile(str(files[name]), files[name].read_bytes().decode())) != name:
                     raise InputError(f"{uri}: {name} has changed since the model was made; export it again")
-            base = from_bytes(card.checked(files[card.base])) if card.base else None
-            trained = ModelFile(card.checked(files[card.trained]))
-        self.network = Network(card.architecture, base, self.device)
-        defense = parse_method(card.defense or "none", Defense, DEFENSES)
-        self.state = trained.models[0].state
-        #: The model without its smoothing.
-        self.unsmoothed = as_served(self.network, [trained], defense)
+            self._base = from_bytes(card.checked(files[card.base])) if card.base else None
+            self._trained = ModelFile(card.checked(files[card.trained]))
+        self.state = self._trained.models[0].state
         self.classes = np.array([int(name) if card.numbered else name for name in card.classes])
+        self._build(exact_device(gpu=gpu))
+
+    def on(self, device: torch.device) -> "ProtectedModel":
+        """This model, or a copy of it if it is on another device."""
+        if device == self.device:
+            return self
+        moved = copy.copy(self)
+        moved._build(device)
+        return moved
+
+    def _build(self, device: torch.device) -> None:
+        card, self.device = self.card, device
+        self.network = Network(card.architecture, self._base, device)
+        defense = parse_method(card.defense or "none", Defense, DEFENSES)
+        #: The model without its smoothing.
+        self.unsmoothed = as_served(self.network, [self._trained], defense)
         self._smoothed = Smoothed(
             self.unsmoothed, sigma=card.sigma, samples=card.samples, batch=BATCH, generator=None
         )

@@ -54,6 +54,10 @@ class DeviceTensor(torch.Tensor):
     def __repr__(self):
         return f"DeviceTensor{tuple(self.shape)}"
 
+    def __getitem__(self, index):
+        """torch would turn a list into a device tensor by a path that Python cannot intercept."""
+        return super().__getitem__(torch.tensor(index) if isinstance(index, list) else index)
+
     def tolist(self):
         return self.cpu().tolist()
 

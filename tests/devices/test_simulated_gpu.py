@@ -1,13 +1,10 @@
-"""Every defense, attack and verb on a simulated GPU, which has the CPU's arithmetic and so its answers."""
+"""Every defense, attack and backbone on a simulated GPU, which should give the CPU's answers."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from unittest.mock import patch
 
 import gpu
 import pytest
-import simulated_gpu
 import torch
 from gpu_trial import EVERY_ATTACK, EVERY_DEFENSE, images_and_labels, measured, plan, trained, weights
 
@@ -22,13 +19,6 @@ from doubledip.training.runtime import Runtime
 
 RESNET, VIT = "timm/test_resnet", "timm/test_vit"
 CPU = torch.device("cpu")
-
-
-@pytest.fixture(scope="module")
-def simulated():
-    """Calls a function of this file in a process that has the device."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), simulated_gpu.install) as process:
-        yield lambda *call: process.submit(simulated_gpu.call, *call).result()
 
 
 def assert_same(work):

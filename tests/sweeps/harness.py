@@ -32,7 +32,7 @@ def write_sweep(folder, inputs, name="sweep", grid=None, **settings):
     return folder / f"{name}.yaml"
 
 
-def run_bare(file, home, overrides=(), **context):
+def run_bare(file, home, overrides=(), device="cpu", **context):
     """Every trial in this process, without Ray or MLflow."""
     import torch
 
@@ -44,7 +44,7 @@ def run_bare(file, home, overrides=(), **context):
     sweep.store.open(create=True)
     stage(sweep.inputs, sweep.state)
     for trial in sweep.trials:
-        run_trial(Context(torch.device("cpu"), Store(sweep.store.location), **context), trial)
+        run_trial(Context(torch.device(device), Store(sweep.store.location), **context), trial)
     return doubledip.results(file, home=home, overrides=overrides)
 
 
