@@ -30,10 +30,11 @@ def audit(
 ) -> Audit:
     """Attack a model that exists already, and return its `verdict`, its `results` and each record's scores.
 
-    `model` is a torch module, a function of images, `FILE.py:FUNCTION`, a backbone whose trained `weights`
-    are in a file, a model's URI or an exported folder. `members` and `nonmembers` are each a dataset's path
-    or a tuple `(images, labels)`. `out` is a folder for the tables and the report. `max_asr` and
-    `access` are as in `verdict`, and `trust_code` as in `load_model`.
+    `model` is a torch module, a function of images, `FILE.py:NAME`, a backbone's name, an ONNX file, a
+    model's URI or an exported folder. `weights` is a checkpoint for a module, a file's model or a backbone.
+    `members` and `nonmembers` are each a dataset's path or a tuple `(images, labels[, groups])`. `out` is a
+    folder for the tables and the report. `max_asr` and `access` are as in `verdict`, and `trust_code` as in
+    `load_model`.
     """
     folder, file = (Path(path) if path else None for path in (out, weights))
     return run_audit(

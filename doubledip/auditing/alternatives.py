@@ -43,7 +43,9 @@ class Search:
         fit = cache(self._fit)
         # A second round finds a second mistake, such as a wrong size beside a wrong normalisation.
         for _ in range(2):
-            rival = max([best, *self._alternatives(best)], key=fit)
+            rivals = [best, *self._alternatives(best)]
+            # Of those that fit about equally well, the first is the most usual.
+            rival = next(each for each in rivals if fit(each) >= max(map(fit, rivals)) - LEAST_GAIN)
             if rival == best or not self._better(found := self.margins(rival, records), before, records):
                 break
             best, after = rival, found

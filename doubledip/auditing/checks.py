@@ -50,6 +50,12 @@ class Checks:
     def of_sets(self, sets: Sets) -> None:
         self.stop(set_checks.shared_groups(*sets.datasets))
         self.stop(set_checks.shared_copies(*sets.datasets))
+        if sets.size_guessed:
+            height, width = sets.images.shape[1:3]
+            self.warn(
+                f"the images were resized to {height} x {width}, and the model may have been trained on "
+                "other pixels; set its own `resize` and `crop`, or confirm the size with `image_size`"
+            )
 
     def of_model(self, outputs: Outputs, split: Split, logits: torch.Tensor, context: Context) -> None:
         """`logits` are the model's for the whole split."""

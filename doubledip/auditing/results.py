@@ -23,7 +23,7 @@ class Audit:
     #: One line per sigma, and one per record: what results.csv and records.csv hold.
     results: pd.DataFrame
     records: pd.DataFrame
-    #: As `doubledip.verdict` gives it for a sweep.
+    #: As `doubledip.verdict` gives it for a sweep, with `acc_members` besides.
     verdict: dict[str, Any]
 
     def __str__(self) -> str:
@@ -52,11 +52,10 @@ def with_groups(found: Evaluation, unsmoothed: Evaluation, sets: Sets) -> Evalua
     label_only = {
         name: found.scores[name] for name, attack in found.details["attacks"].items() if attack["label_only"]
     }
-    # Whoever holds the weights can leave out the smoothing.
-    for metric, scores in (
-        ("group_asr", label_only),
-        ("group_asr_any", found.scores | _renamed(unsmoothed, found)),
-    ):
+    every = dict(found.scores)
+    if unsmoothed is not found:  # Whoever holds the weights can leave out the smoothing.
+        every |= {f"{name} unsmoothed": each for name, each in unsmoothed.scores.items()}
+    for metric, scores in (("group_asr", label_only), ("group_asr_any", every)):
         attack, asr = group_asr(scores, sets.member, sets.groups)
         metrics |= asr.percentages(metric)
         metrics["groups"] = count = len(np.unique(sets.groups[~np.isnan(scores[attack])]))
@@ -73,14 +72,6 @@ def with_groups(found: Evaluation, unsmoothed: Evaluation, sets: Sets) -> Evalua
         )
         findings.append(asdict(finding))
     return replace(found, metrics=metrics, details=found.details | {"findings": findings})
-
-
-def _renamed(unsmoothed: Evaluation, found: Evaluation) -> dict[str, np.ndarray]:
-    return (
-        {}
-        if unsmoothed is found
-        else {f"{name} unsmoothed": each for name, each in unsmoothed.scores.items()}
-    )
 
 
 def exposure_lines(scores: Mapping[str, np.ndarray], sets: Sets) -> Iterator[dict[str, Any]]:

@@ -81,9 +81,8 @@ def run_audit(
     verdict = judge(rows, settings.max_asr)
     if out:
         write_files(out, audited.name, verdict, records)
-    return Audit(
-        rows, pd.DataFrame(flat(rows)), pd.DataFrame(records), verdict.summary() | {"model": audited.name}
-    )
+    summary = verdict.summary() | {"model": audited.name, "acc_members": rows[0].metrics["acc_members"]}
+    return Audit(rows, pd.DataFrame(flat(rows)), pd.DataFrame(records), summary)
 
 
 def _with_own_smoothing(settings: AuditSettings, audited: AuditedModel) -> AuditSettings:
@@ -146,7 +145,10 @@ def _attack(
     """A row for each sigma, and the lines of records.csv."""
     settings = attacker.settings.model_copy(update={"attacks": choice.attacks})
     attacked = attacker.attacked(settings.needs_references)
-    evaluator = Evaluator(attacker.context, settings, attacked, attacker.classes, attacker.traits)
+    protected, bare = attacker.outputs.audited.protected, None
+    if protected and protected.card.defense:  # Whoever holds the weights can leave out its way of answering.
+        bare = replace(attacked, model=protected.unsmoothed).without_answer()
+    evaluator = Evaluator(attacker.context, settings, attacked, attacker.classes, attacker.traits, bare=bare)
     name, rows, records = attacker.outputs.audited.name, [], []
     for sigma in settings.smoothing.sigma:
         print(

@@ -28,6 +28,8 @@ class Sets:
     images: np.ndarray
     #: Whether the images have had the model's resizing and cropping already.
     framed: bool
+    #: Whether they were brought to a size that neither the user nor the model asked for.
+    size_guessed: bool
     class_names: np.ndarray
     member: np.ndarray
     #: Numbers that records share if they are of one group or are near-copies.
@@ -63,13 +65,12 @@ def read_sets(
     side = settings.image_size or (
         max(first.catalog.shape) if first.catalog.shape != second.catalog.shape else 0
     )
-    shape = card.shape if card else (side, side) if side else first.catalog.shape
+    shape = (card and card.shape) or ((side, side) if side else first.catalog.shape)
     bits = max((card and card.bits) or 8, first.catalog.bits, second.catalog.bits)
     sides = [(each.at(shape, bits), np.arange(len(each.catalog))[:limit]) for each in (first, second)]
+    resized = not (card or settings.image_size) and any(_is_resized(*each) for each in sides)
     # Resizing twice would give the model other pixels than it was trained on, which hides leakage.
-    framed = bool(
-        preprocessing.shape and not settings.image_size and any(_is_resized(*each) for each in sides)
-    )
+    framed = resized and preprocessing.shape is not None
     images = (
         _read_framed(sides, preprocessing) if framed else np.concatenate([e.read(kept) for e, kept in sides])
     )
@@ -86,6 +87,7 @@ def read_sets(
         classes=classes,
         images=images,
         framed=framed,
+        size_guessed=resized and not framed,
         class_names=np.concatenate([np.array(c.classes)[c.labels[kept]] for c, kept in catalogs]),
         member=np.arange(len(images)) < len(sides[0][1]),
         groups=groups if any(c.groups is not None for c, _ in catalogs) else None,

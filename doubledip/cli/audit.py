@@ -27,7 +27,7 @@ Images = Annotated[str, typer.Option(metavar="DATA", help="A folder of classes, 
 @app.command()
 def audit(
     model: Annotated[
-        str, typer.Argument(help="FILE.py:FUNCTION, a backbone with --weights, or an MLflow URI.")
+        str, typer.Argument(help="FILE.py:NAME, a backbone with --weights, FILE.onnx or an MLflow URI.")
     ],
     members: Images,
     nonmembers: Images,
@@ -35,7 +35,9 @@ def audit(
         str | None, typer.Option(metavar="A,B", help="Default: those the access allows.")
     ] = None,
     out: Annotated[Path, typer.Option(help="For results.csv, records.csv and report.html.")] = Path("audit"),
-    weights: Annotated[Path | None, typer.Option(help="The trained weights of a backbone.")] = None,
+    weights: Annotated[
+        Path | None, typer.Option(help="A checkpoint for the backbone or FILE.py:NAME.")
+    ] = None,
     max_asr: MaxAsr = 55,
     access: Access = None,
     check: Check = False,

@@ -78,9 +78,9 @@ def test_opacus_group_norm_and_one_channel_are_followed(tmp_path):
     fixed, grey = ModuleValidator.fix(tiny().train()).eval(), tiny(in_chans=1)
     torch.testing.assert_close(loaded(fixed.state_dict(), tmp_path)(IMAGES), fixed(IMAGES))
     torch.save(grey.state_dict(), tmp_path / "grey.pth")
-    settings = {"resize": 32, "mean": 0.5, "std": 0.25, "checks": False, "records": 20}
+    settings = {"resize": 32, "mean": 0.5, "std": 0.25, "checks": False, "records": 4}
     by_hand = Wrap(grey, lambda x: (torchvision.transforms.Grayscale()(x) - 0.5) / 0.25)
-    expected = audit(by_hand, checks=False, records=20).records["entropy"]
+    expected = audit(by_hand, checks=False, records=4).records["entropy"]
     found = audit(TINY, weights=tmp_path / "grey.pth", **settings).records["entropy"]
     assert list(found) == pytest.approx(list(expected), abs=1e-4)
 

@@ -85,6 +85,9 @@ def test_large_files_reach_the_model_as_torchvision_gives_them(tmp_path):
     found = audit(net, tmp_path / "in", tmp_path / "out", resize=36, crop=32).records.set_index("record")
     expected = net(batch).log_softmax(1)[range(80), labels]
     assert list(found["entropy"][list(map(str, inputs))]) == pytest.approx(expected.tolist(), abs=0.05)
+    squashing = Wrap(net, transforms.Resize((32, 32)))
+    guessed = audit(squashing, tmp_path / "in", tmp_path / "out", records=5, checks=False)
+    assert "were resized to 224 x 224" in guessed.rows[0].warnings[0]
     with pytest.raises(InputError, match="differ in shape; add --set crop"):
         audit(net, tmp_path / "in", tmp_path / "out", resize=32)
 
