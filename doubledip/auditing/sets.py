@@ -65,10 +65,11 @@ def read_sets(
     side = settings.image_size or (
         max(first.catalog.shape) if first.catalog.shape != second.catalog.shape else 0
     )
-    shape = (card and card.shape) or ((side, side) if side else first.catalog.shape)
+    trained_at = card.shape if card else None
+    shape = trained_at or ((side, side) if side else first.catalog.shape)
     bits = max((card and card.bits) or 8, first.catalog.bits, second.catalog.bits)
     sides = [(each.at(shape, bits), np.arange(len(each.catalog))[:limit]) for each in (first, second)]
-    resized = not (card or settings.image_size) and any(_is_resized(*each) for each in sides)
+    resized = not (trained_at or settings.image_size) and any(_is_resized(*each) for each in sides)
     # Resizing twice would give the model other pixels than it was trained on, which hides leakage.
     framed = resized and preprocessing.shape is not None
     images = (

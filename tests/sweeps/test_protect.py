@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ import doubledip
 from doubledip.defenses.privacy import noise, sums
 from doubledip.errors import InputError
 from doubledip.models.catalog import Architecture
+from doubledip.models.file_format import CARD_FILE
 from doubledip.protecting.images import read_alone
 from doubledip.protecting.inputs import open_training
 from doubledip.protecting.settings import ProtectSettings
@@ -82,6 +84,18 @@ def test_it_reports_the_proof_and_the_accuracy_of_the_released_model(made):
     assert (
         "at most 60%" in page and "only 64%" in page and "&lt;script&gt;" in page and "<script>" not in page
     )
+
+
+def test_audit_takes_its_folder_with_its_own_backbone_and_sees_through_a_way_of_answering(made, tmp_path):
+    def audit(folder):
+        return doubledip.audit(folder, pictures(200, 0), pictures(200, 2), max_asr=60)
+
+    plain = audit(made[0]["model"])
+    assert plain.verdict["verdict"] == "pass" and plain.verdict["acc_members"] > 95
+    card = shutil.copytree(made[0]["model"], tmp_path / "ranks") / CARD_FILE
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"defense": {"hamp": {}}}))
+    findings = pd.DataFrame(audit(card.parent).rows[0].details["findings"]).set_index(["answers", "attack"])
+    assert findings["asr"]["logits", "entropy"] == pytest.approx(plain.results["asr_entropy"][0])
 
 
 def test_it_is_logged_to_a_named_workspace(made, tmp_path):
