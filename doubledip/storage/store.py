@@ -110,6 +110,10 @@ class Store:
             with contextlib.suppress(OSError):  # They are on two disks, or this one has no hard links.
                 blobs.share(self.files, name, payload, copy)
 
+    def unshared(self, name: str) -> bool:
+        """Whether a blob on a disk has no file in common with a copy."""
+        return not Path(self.location, name + blobs.SHARED).exists()
+
     def names(self, folder: str) -> set[str]:
         """The blobs in a folder. Files with a dot before their name are still being written."""
         found = self.files.sizes(folder, deep=False)

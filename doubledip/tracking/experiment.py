@@ -78,6 +78,7 @@ class Experiment:
         self.artifacts = get_artifact_repository(found.artifact_location, tracking_uri=workspace.tracking_uri)
         #: Where its artifacts lie, if that is in the workspace.
         self.folder = artifact_folder(workspace, found.artifact_location)
+        self._shares = self.folder is not None and not workspace.named_store
         listed = [Path(file.path) for file in self.artifacts.list_artifacts(WEIGHTS_FOLDER)]
         self.weights = {file.stem for file in listed if file.suffix == DONE}
         self.runs = find_runs(self.client, self.id)
@@ -112,6 +113,8 @@ class Experiment:
         """Bring the row's run up to date, and return whether that took any writing."""
         run = self.runs.get(content.identity)
         if run and run.content == content.digest:
+            if any(map(self._made_again, (content.trial.target.name, content.trial.target.weights))):
+                self._upload_model(content)
             return False
         card = self._upload_model(content)
         if run and not self._can_extend(run, content):
@@ -156,6 +159,10 @@ class Experiment:
         same_params = all(content.params.get(name, value) == value for name, value in data.params.items())
         return same_params and data.tags.get(MODEL, content.model) == content.model
 
+    def _made_again(self, blob: str | None) -> bool:
+        """Damage to a shared file hits MLflow's copy too. The blob that replaces it shares nothing yet."""
+        return bool(blob and self._shares and self.store.unshared(blob))
+
     def _upload_model(self, content: RunContent) -> Card | None:
         """Upload those of the model's files that the experiment lacks, and return its card."""
         if not content.result:
@@ -170,14 +177,14 @@ class Experiment:
             samples=trial.settings.smoothing.samples,
             asked=DataOptions(image_size=trial.settings.image_size),
         )
-        for name in released.files.keys() - self.weights:
+        blobs = {released.card.base: target.weights, released.card.trained: target.name}
+        for name in [n for n in released.files if n not in self.weights or self._made_again(blobs.get(n))]:
             with tempfile.TemporaryDirectory() as scratch:
                 for file, payload in ((name, released.files[name]()), (name + DONE, b"done")):
                     Path(scratch, file).write_bytes(payload)
                     self.artifacts.log_artifact(str(Path(scratch, file)), WEIGHTS_FOLDER)
             self.weights.add(name)
-            blob = {released.card.base: target.weights, released.card.trained: target.name}.get(name)
-            if blob and self.folder:
+            if self.folder and (blob := blobs.get(name)):
                 self.store.share(blob, self.folder / WEIGHTS_FOLDER / name)
         return released.card.model_copy(update={"experiment_id": self.id})
 

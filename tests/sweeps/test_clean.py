@@ -209,6 +209,7 @@ def test_a_withdrawn_patient_leaves_no_trace(work, inputs, run_first):
     work.client.create_registered_model("scans")
     work.client.create_model_version("scans", f"runs:/{first.info.run_id}/model", first.info.run_id)
     work.client.delete_run(second.info.run_id)
+    work.client.rename_experiment(first.info.experiment_id, "renamed")
     image = np.load(work.data)["images"][14].repeat(3).tobytes()
     traces = [image, PATIENT.encode("utf-32-le"), *ends_of_models(work.home)]
     assert all(holding(work.home, [trace]) for trace in traces)
@@ -225,7 +226,10 @@ def test_a_withdrawn_patient_leaves_no_trace(work, inputs, run_first):
     assert done["withdrawn"] == {str(work.data): 2} and done["registered"] == ["models:/scans/1"]
     assert holding(work.home, traces) == [] and work.client.search_model_versions() == []
     assert statuses(work) == ["finished" if run_first else "pending"] * 2
-    assert len(all_runs(work.client)) == 1 + 2 * run_first
+    experiments = [each.experiment_id for each in work.client.search_experiments()]
+    assert (
+        len(all_runs(work.client)) == len(work.client.search_logged_models(experiments)) == 1 + 2 * run_first
+    )
     assert_models_load(work, bystander)
     assert doubledip.clean(home=work.home, format="table") == "There is nothing to delete.\n"
 

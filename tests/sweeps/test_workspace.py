@@ -100,6 +100,16 @@ def test_deleted_artifacts_are_made_again_under_the_same_uris(ran, inputs, delet
     test_weights_lie_on_the_disk_once(ran)
 
 
+def test_damage_to_shared_weights_is_mended_in_mlflow_too(ran, inputs):
+    for file in ran.home.glob("artifacts/*/weights/*.safetensors"):
+        os.truncate(file, 100)
+    assert set(doubledip.status(ran.file, home=ran.home)["status"]) == {"waiting"}
+    run_here(ran.file, ran.home)
+    assert_models_work(ran.file, ran.home, inputs)
+    test_weights_lie_on_the_disk_once(ran)
+    ran.results = doubledip.results(ran.file, home=ran.home)  # The attacks' durations are new.
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 3], lambda data: b"text" * 999])
 def test_a_damaged_database_is_named_and_its_remedy_works(ran, copy, damage):
     (copy / "mlflow.db").write_bytes(damage((copy / "mlflow.db").read_bytes()))
