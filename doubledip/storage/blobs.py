@@ -61,7 +61,9 @@ def share(files: Folder, name: str, payload: bytes, copy: Path) -> None:
     if not shared.exists():
         shared.hardlink_to(copy)
         own = payload[: len(payload) - _common_end(payload, content)]
+        written = (files.root / name).stat().st_mtime_ns
         files.put(name, HEADER.pack(len(payload), _digest(payload)), own)
+        os.utime(files.root / name, ns=(written, written))  # Its payload is as old as it was.
     elif shared.read_bytes() == content:
         with replacing(copy) as partial:
             partial.hardlink_to(shared)

@@ -148,7 +148,8 @@ def runs(where, name="sweep"):
 def stages(home):
     """When each finished stage was written."""
     folders = [home / "store" / kind for kind in ("models", "attacks", "rows")]
-    return {file: file.stat().st_mtime_ns for folder in folders for file in folder.glob("?" * 32)}
+    files = [file for folder in folders for file in folder.glob("[!.]*") if file.suffix != ".shared"]
+    return {file: file.stat().st_mtime_ns for file in files}
 
 
 def numbers(results):
