@@ -41,8 +41,9 @@ def next_steps(answer: Answer, commands: Commands | None, rows: list[Row]) -> It
             "Next, add images, or try a stronger pretrained network:", commands.run(subject.row) + changes
         )
     else:
+        lead = "Next, deal with the warning and measure again. Or" if subject.reason == "warned" else "Next,"
         yield Step(
-            "Next, train a model with a proof, which needs no attacks. DATA stands for your images:",
+            f"{lead} train a model with a proof, which needs no attacks. DATA stands for your images:",
             f"doubledip protect DATA --out protected --max-asr {answer.max_asr:g}",
         )
     if hopeful := answer.hopeful:

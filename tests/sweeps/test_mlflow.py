@@ -1,13 +1,16 @@
 """What MLflow shows, and what users may do there, on a real tracking server."""
 
+import io
 import json
 import shutil
+from base64 import b64encode
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from harness import free_port, listening, mlflow_server, run_bare, runs, write_sweep
+from PIL import Image
 
 import doubledip
 from doubledip.environment import variables
@@ -18,6 +21,7 @@ from doubledip.tracking.view import VIEW_TAG, view_link
 
 # isort: split
 import mlflow  # After doubledip, which turns its telemetry off.
+from mlflow.pyfunc.scoring_server import invocations
 
 DEFENSES = ["none", "crossfit", {"dp": {"max_asr": 95}}]
 
@@ -141,6 +145,12 @@ def test_a_registered_model_loads_from_a_server(shown, inputs, tmp_path, monkeyp
     served = mlflow.pyfunc.load_model("models:/signs/1")
     for pixels in (images, images / 255, images.astype(object), np.stack([images] * 3, -1)):
         assert (served.predict(pixels) == expected).all()
+    # Requests as `mlflow models serve` reads them, which it does by the signature.
+    Image.fromarray(images[0]).save(file := io.BytesIO(), "png")
+    for request in (images[:1].tolist(), (images[:1] / 255).tolist(), [b64encode(file.getvalue()).decode()]):
+        schema = served.metadata.get_input_schema()
+        answer = invocations(json.dumps({"inputs": request}), "application/json", served, schema)
+        assert json.loads(answer.response)["predictions"] == [expected[0]]
 
 
 def test_a_registered_model_loads_from_a_workspace_that_has_moved(stored, inputs, tmp_path, monkeypatch):
