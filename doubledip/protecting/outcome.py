@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from doubledip.models.file_format import Promise
-from doubledip.reporting.verdict import LEAST_LEARNT
+from doubledip.reporting.contender import LEAST_LEARNT
 from doubledip.scoring.accuracy import Accuracy
 from doubledip.serving.card_page import bound_text
 

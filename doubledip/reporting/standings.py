@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from doubledip.pipeline.findings import rounded_up
 from doubledip.pipeline.rows import Row
+from doubledip.reporting.contender import REASONS, Contender, Outcome
 from doubledip.reporting.pooling import Mean, Setting
-from doubledip.reporting.verdict import MEASUREMENT, REASONS, Answer, Contender, Outcome, Verdict
+from doubledip.reporting.verdict import MEASUREMENT, Answer, Verdict
 
 UNFINISHED = {"failed": "its trial failed", "pending": "pending", "outdated": "outdated"}
 ATTACKER = {"weights": "the model's weights", "labels": "only the labels that the model answers with"}

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from doubledip.pipeline.rows import Row
 from doubledip.pipeline.settings import DEFAULT_REFERENCES
-from doubledip.reporting.verdict import Answer, Contender
+from doubledip.reporting.contender import Contender
+from doubledip.reporting.verdict import Answer
 
 
 @dataclass(frozen=True)

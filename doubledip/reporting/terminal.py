@@ -9,10 +9,11 @@ from rich.table import Table
 from rich.text import Text
 
 from doubledip.pipeline.findings import RISK
+from doubledip.reporting.contender import REASONS
 from doubledip.reporting.naming import printable, shared_params
 from doubledip.reporting.pooling import Setting
 from doubledip.reporting.standings import ATTACKER, Standing, headlines, standings
-from doubledip.reporting.verdict import REASONS, Verdict
+from doubledip.reporting.verdict import Verdict
 
 STYLES = {"pass": "green", "fail": "red", "undecided": "yellow"}
 
@@ -70,7 +71,7 @@ def _notes(verdict: Verdict, lines: list[Standing]) -> Iterator[str]:
         if numbers := [f"#{each.setting.number}" for each in measured if each.reason == reason]:
             yield f"{' '.join(numbers)}: {REASONS[reason]}"
     if missing := dict.fromkeys(name for each in measured for name in each.missing):
-        yield f">=: the risk may be far higher, as these have not run in full: {', '.join(missing)}"
+        yield f">=: unless proven, it may be far higher; these have not run in full: {', '.join(missing)}"
     if any("acc_test" in row.metrics for row in verdict.rows):
         yield "acc: on the non-members, and in brackets on the dataset's own test set"
     if any(row.status == "outdated" for row in verdict.rows):
