@@ -22,7 +22,7 @@ HEAD_RECIPE = Recipe(epochs=40, weight_decay=0, balance=True)
 
 
 class DP(Defense):
-    """Differential privacy: trains with enough noise to prove a bound, given as an ASR or as epsilon.
+    """Differential privacy: trains with enough noise to prove a bound on every attack's success.
 
     The unit that it protects is a group where the data has groups, and otherwise an image.
     """

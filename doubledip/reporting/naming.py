@@ -51,7 +51,8 @@ def printable(text: str) -> str:
 
 def _trained(frozen: Param) -> str:
     words = {"scratch": "from scratch", "head": "head only", "0": "nothing frozen"}
-    return words.get(str(frozen), f"{frozen} frozen" if "%" in str(frozen) else f"{frozen} layers frozen")
+    layers = "of the layers" if "%" in str(frozen) else "layers"
+    return words.get(str(frozen), f"first {frozen} {layers} frozen")
 
 
 def _text(value: Param) -> str:

@@ -44,7 +44,7 @@ def plane(standings: Standings, answer: Answer) -> Figure:
     acc, asr = [each.acc.value for each in labelled], [mean.value for mean in means]
     axes.errorbar(acc, asr, _errors(means), ls="", color=MUTED, lw=0.8, alpha=0.6)
     corners = [each.acc.value for each in front], [each.asr.value for each in front]
-    axes.plot(*corners, color=INK, lw=1, drawstyle="steps-post")
+    axes.plot(*corners, color=INK, lw=1)
     bound = axes.axhline(answer.max_asr, color=OUTCOME_COLOURS["pass"], ls="--", lw=1)
     handles += [
         (bound, f"bound, {answer.max_asr:g}"),

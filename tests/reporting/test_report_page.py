@@ -68,20 +68,20 @@ def test_it_opens_with_the_answer_and_saves_its_plots(tmp_path):
     page = Page(rows, access="labels", figures=tmp_path / "plots", figure_format="pdf")
     for words in (
         f"{date.today()}, doubledip {version('doubledip')}. 4 of 6 rows finished, 1 failed, 1 pending",
-        "Release #2 40 layers frozen pass",
+        "Release #2 first 40 layers frozen pass",
         "Only measured, not proven",
         "Each image, not each patient",
         "Only the labels that the model answers with. Serve labels only",
         "80.0% of new images get the right class. Always guessing the commonest class gets 50.0%",
         "export 40 <now>",
-        "More images could decide #1 20 layers frozen, which is more accurate",
+        "More images could decide #1 first 20 layers frozen, which is more accurate",
     ):
         assert words in page.opening
     assert re.findall(r'<td class="text"><span class="mark \w+">(\w+)', page.html) == [
         *("undecided", "pass", "pass", "fail", "undecided", "undecided")
     ]
     assert "accuracy in the paper 76.2" in page.text
-    assert "Release #3 40 layers frozen, noise auto" in Page(rows).opening
+    assert "Release #3 first 40 layers frozen, noise auto" in Page(rows).opening
     assert "smith" not in page.html
     saved = {file.name: file.read_bytes()[:4] for file in (tmp_path / "plots").iterdir()}
     assert saved == dict.fromkeys(["plane.pdf", "stages.pdf", "frozen.pdf"], b"%PDF")
@@ -157,7 +157,10 @@ def test_a_setting_has_one_name_one_number_and_one_interval_on_the_page_and_in_t
         f"right {winner.value:.1f}% of the time (95% interval {winner.low:.1f} to {winner.high:.1f})"
         in page.opening
     )
-    assert "Release #2 10 layers frozen" in page.opening and "Release #2 10 layers frozen" in terminal
+    assert (
+        "Release #2 first 10 layers frozen" in page.opening
+        and "Release #2 first 10 layers frozen" in terminal
+    )
 
 
 def test_it_explains_the_attacks_that_ran_names_the_others_and_uses_no_jargon():
@@ -195,7 +198,7 @@ def test_users_text_stays_text_and_the_page_fetches_nothing(summary, tmp_path):
     rows = [make_row(details=summary.details, **names), make_row(frozen=0, sigma=0.1, **names), make_row()]
     page = Page(rows, name=MARKUP, figures=tmp_path)
     assert "script" not in page.tags
-    assert f"#1 50 layers frozen + {MARKUP}, {MARKUP}, ../{MARKUP}" in page.text
+    assert f"#1 first 50 layers frozen + {MARKUP}, {MARKUP}, ../{MARKUP}" in page.text
     assert page.links
     assert all(link.startswith("#") for link in page.links)
     assert (tmp_path / "plane-1-script-x-script.svg").exists()

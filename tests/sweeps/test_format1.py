@@ -80,6 +80,13 @@ def test_its_models_and_exports_give_the_same_answers(old, inputs):
             np.testing.assert_allclose(model.probabilities(images), scores, atol=1e-4)
 
 
+def test_its_outdated_rows_get_a_report_that_passes_none_of_them(old, tmp_path):
+    page = doubledip.report(old.file, home=old.home, out=tmp_path / "report.html", max_asr=100).read_text()
+    assert "10 outdated" in page and "Do not release" in page
+    assert {run.data.tags["verdict"] for run in runs(old.home)} == {"undecided"}
+    assert [file.read_text() for file in old.home.rglob("report.html")] == [page]
+
+
 def test_run_replaces_an_outdated_row_and_keeps_the_others_and_the_old_model(old, inputs):
     uri = doubledip.model_uris(old.file, home=old.home)["model"][0]
     sweep = json.loads(old.file.read_text())
