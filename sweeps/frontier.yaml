@@ -13,5 +13,5 @@ grid:
     seed: [0, 1, 2, 3, 4]
     defense: [l2, {dp: {epsilon: 8}}, selena, hamp, relaxloss, crossfit]
 frozen: head
-attacks: [gap, bim, hsj, noise, repeat, augment, calibrated, oslo, entropy, mentropy, lira, rmia]
+attacks: [gap, bim, hsj, noise, repeat, augment, calibrated, oslo, distance, steal, entropy, mentropy, lira, rmia, span]
 references: 32

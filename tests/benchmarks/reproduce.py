@@ -4,23 +4,17 @@ python tests/benchmarks/reproduce.py FOLDER_WITH_cifar10.npz_AND_gtsrb.npz
 """
 
 import sys
-from pathlib import Path
 
-from pages import interval, table, write_page
+from pages import finished_rows, interval, table, write_page
 
-import doubledip
-from doubledip.reporting.paper import SWIN_TL2, paper_figures
-from doubledip.storage.workspace import Workspace
-from doubledip.sweep.sweep import Sweep
+from doubledip.reporting.paper import paper_figures
 
-ATTACKS = ("gap", "bim", "hsj", "entropy")
-AT_224 = {"backbone": "resnet18", "dataset": "gtsrb", "frozen": [40, 50, 60], "resolution": 224}
-AT_224 |= {"training.epochs": 15, "threshold": "direct", "smoothing.sigma": 0, "attacks": "gap"}
+ATTACKS = ("gap", "bim", "hsj", "entropy", "span")
 
 
 def setting(row):
     frozen = row.frozen_count
-    name = "NTL" if frozen is None else "Swin-T TL-2" if frozen == SWIN_TL2 else f"TL-{frozen}"
+    name = "NTL" if frozen is None else f"TL-{frozen}"
     return f"{row.params['dataset']} {name}"
 
 
@@ -48,29 +42,8 @@ def shortfalls(row):
         yield f"- {name}: ASR is {short:.1f} points lower."
 
 
-def reaches_50(curve, attack):
-    near = [row for row in curve if row.metrics[f"asr_{attack}_low"] <= 50]
-    lowest = min(curve, key=lambda row: row.metrics[f"asr_{attack}"])
-    found = (
-        f"lowest at sigma {lowest.params['sigma']:g}, {interval(lowest.metrics, f'asr_{attack}')}, "
-        f"with accuracy {lowest.metrics['acc']:.1f}"
-    )
-    if not near:
-        return f"- `{attack}`: **no**; {found}."
-    sigmas = ", ".join(f"{row.params['sigma']:g}" for row in near)
-    records = int(lowest.metrics[f"records_{attack}"])
-    return f"- `{attack}`: {found}. On {records} records, 50 cannot be ruled out at sigma {sigmas}."
-
-
-def rows_of(data, settings):
-    settings = settings | {f"datasets.{name}": Path(data, f"{name}.npz") for name in ("cifar10", "gtsrb")}
-    if set(doubledip.run("reproduction", overrides=settings)["status"]) != {"finished"}:
-        sys.exit("some trials failed; see `doubledip status reproduction`")
-    return Sweep("reproduction", Workspace(), settings).rows()
-
-
 def main(data):
-    rows, large = rows_of(data, {}), rows_of(data, AT_224)
+    rows = finished_rows("reproduction", data)
     stage1 = sorted((row for row in rows if row.params["sigma"] == 0), key=lambda row: row.params["dataset"])
     direct, shadow = (
         [row for row in stage1 if row.params["threshold"] == way] for way in ("direct", "shadow")
@@ -83,17 +56,11 @@ def main(data):
         shortfalls="\n".join(
             line for row in stage1 if row.frozen_count is not None for line in shortfalls(row)
         ),
-        large=table(
-            {"Setting": setting(row), "Accuracy": f"{row.metrics['acc']:.1f} / {paper_figures(row)['acc']}"}
-            | {"gap": f"{row.metrics['asr_gap']:.1f}"}
-            for row in large
-        ),
         curve=table(
             {"sigma": f"{row.params['sigma']:g}", "Accuracy": f"{row.metrics['acc']:.1f}"}
             | {attack: interval(row.metrics, f"asr_{attack}") for attack in ATTACKS}
             for row in curve
         ),
-        verdicts="\n".join(reaches_50(curve[1:], attack) for attack in ATTACKS),
     )
 
 
