@@ -32,7 +32,7 @@ def layer_scores(records: AllRecords, held: Tensor, count: int) -> list[tuple[Te
             patches[number].add(patch)
             gradients[number].add(gradient)
     solutions = [
-        torch.cholesky_solve(_change(weights, name).T, moments.root(INPUT_RIDGE))
+        torch.cholesky_solve(_change(weights, name, layers[name]).T, moments.root(INPUT_RIDGE))
         for name, moments in zip(layers, patches, strict=True)
     ]
     whitenings = [moments.whitening() for moments in gradients]
@@ -85,14 +85,18 @@ class _Moments:
 
 
 def _last_layers(weights: Weights, pair: Tensor, count: int) -> dict[str, Any]:
-    """The last linear layers and plain convolutions, but for the head, that work on each image."""
+    """The last linear layers and convolutions, but for the head, that were trained and see each image."""
     if weights.body is None or not count:
         return {}
     layers = {
         name: layer
         for name, layer in weights.body.named_modules()
-        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) and getattr(layer, "groups", 1) == 1
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)
+        and getattr(layer, "groups", 1) == 1
+        and not _is_pretrained(weights, name, layer)
     }
+    if not layers:
+        return {}
     (_, one), (logits, two) = (_run(weights, layers, images) for images in (pair[:1], pair))
     usable = [
         name
@@ -100,6 +104,11 @@ def _last_layers(weights: Weights, pair: Tensor, count: int) -> dict[str, Any]:
         if len(inputs) == 2 * len(one[name][0]) and len(layers[name].weight) not in (1, logits.shape[-1])
     ]
     return {name: layers[name] for name in usable[-count:]}
+
+
+def _is_pretrained(weights: Weights, name: str, layer: Any) -> bool:
+    initial = weights.initial.get(f"{name}.weight")
+    return initial is not None and torch.equal(initial.to(layer.weight), layer.weight)
 
 
 def _run(weights: Weights, layers: dict[str, Any], images: Tensor) -> tuple[Tensor, dict[str, Any]]:
@@ -167,10 +176,9 @@ def _at_most(values: Tensor, axis: int, count: int) -> Tensor:
     return values.index_select(axis, torch.arange(count, device=values.device) * size // count)
 
 
-def _change(weights: Weights, name: str) -> Tensor:
+def _change(weights: Weights, name: str, layer: Any) -> Tensor:
     """[outputs, inputs]: a layer's weights, without what weight decay has left of the pretrained ones."""
-    assert weights.body is not None
-    trained = weights.body.get_parameter(f"{name}.weight").flatten(1).float()
+    trained = layer.weight.flatten(1).float()
     if (initial := weights.initial.get(f"{name}.weight")) is not None:
         initial = initial.flatten(1).to(trained)
         trained = trained - initial * (trained * initial).sum() / initial.square().sum().clamp(min=1e-30)

@@ -74,6 +74,30 @@ def test_span_learns_the_noise_of_random_initial_weights():
     assert auc(run(Span(), as_model(net), images, labels), member) > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("padding", ["same", "valid", 1])
+def test_span_reads_the_convolutions_that_training_changed(padding):
+    images, labels, member = records(60, 3)
+    torch.manual_seed(0)
+    frozen = nn.Sequential(nn.Conv2d(3, 96, 4, 4), nn.BatchNorm2d(96), nn.Tanh()).requires_grad_(False)
+    # Its weight is computed and not a parameter, and its output is changed in place.
+    conv = nn.utils.parametrize.register_parametrization(
+        nn.Conv2d(96, 64, 2, padding=padding), "weight", nn.Identity()
+    )
+    net = nn.Sequential(frozen, conv, nn.ReLU(True), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 3))
+    initial = {"0.0.weight": frozen[0].weight, "1.weight": conv.weight.detach().clone()}
+    optimizer = torch.optim.SGD(net.parameters(), 0.3)
+    for _ in range(30):
+        optimizer.zero_grad()
+        logits = net(to_tensor(images[member], "cpu"))
+        nn.functional.cross_entropy(logits, torch.tensor(labels[member])).backward()
+        optimizer.step()
+    net.requires_grad_(False).eval()
+    scores = run(Span(), as_model(net), images, labels, body=net, initial=initial)["score"]
+    assert scores.shape == (60, 1 + 3), "the head, and one layer: the frozen one is left out"
+    assert roc_auc_score(member, scores[:, 1]) > 0.95
+
+
 def test_an_attacker_who_holds_half_the_records_learns_less():
     net, images, labels, member = case(80, 5)
     assert 0.7 < auc(run(Span(share=0.5), as_model(net), images, labels), member) < 0.99

@@ -53,11 +53,14 @@ def run(
     starts=None,
     backbone=None,
     body=None,
+    initial=None,
     scored=None,
 ):
     if attack.all_at_once:
         pixels = backbone or (lambda queries: queries.flatten(1))
-        target = Target(model, sigma, samples, 512, "cpu", weights=Weights(model, body), backbone=pixels)
+        target = Target(
+            model, sigma, samples, 512, "cpu", weights=Weights(model, body, initial or {}), backbone=pixels
+        )
         scored = np.arange(len(images)) if scored is None else scored
         return measure_all(attack, target, images, labels, scored=scored, seed=seed)
     target = Target(model, sigma, samples, 512, "cpu", references)

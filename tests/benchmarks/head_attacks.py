@@ -32,7 +32,9 @@ def lines(rows, attack):
     """One for each setting: means over its seeds, and the attack's ASR on each seed."""
     seeds = defaultdict(list)
     for row in rows:
-        seeds[tuple(row.params[name] for name in ("dataset", "frozen", "defense", "size"))].append(row.metrics)
+        seeds[tuple(row.params[name] for name in ("dataset", "frozen", "defense", "size"))].append(
+            row.metrics
+        )
     for (dataset, frozen, defense, size), each in seeds.items():
         columns = {"Accuracy": "acc", "gap": "asr_gap", "entropy": "asr_entropy", attack: f"asr_{attack}"}
         yield (
