@@ -4,7 +4,6 @@ python tests/benchmarks/frontier.py FOLDER_WITH_cifar10.npz_gtsrb.npz_AND_pneumo
 """
 
 import sys
-from pathlib import Path
 
 from pages import DOCS, data_file, finished_rows, interval, table, write_page
 
@@ -36,26 +35,24 @@ def rivals(data):
 
 
 def smoothing(data):
-    budgets, sigmas = (25, 100, 400), [0, 0.01, 0.04]
-    model = {"backbone": "resnet18", "size": 200, "defense": "crossfit", "seed": 1}
-    grid = [
-        model | {"dataset": data_file(data, "pneumoniamnist"), "smoothing.sigma": sigmas},
-        model | {"dataset": "cifar10", "smoothing.sigma": [0, 0.02]},
-    ]
-    sweep = {"name": "steal-smoothed", "grid": grid, "resolution": 32, "smoothing": {"samples": 1}}
-    lines = {}
-    for queries in budgets:
-        for row in finished_rows(sweep, data, {"attacks": [{"steal": queries}]}):
-            line = {"Data": Path(row.params["dataset"]).stem, "sigma": f"{row.params['sigma']:g}"}
-            line = lines.setdefault(tuple(line.values()), line | {"Accuracy": f"{row.metrics['acc']:.1f}"})
-            line[f"{queries} queries a record"] = interval(row.metrics, "asr_steal")
-    return table(lines.values())
+    model = {"backbone": "resnet18", "dataset": data_file(data, "pneumoniamnist"), "size": 200, "seed": 1}
+    budgets, sigmas = (25, 100, 250), [0, 0.01, 0.04]
+    grid = [model | {"defense": "crossfit", "attacks": [{"steal": queries}]} for queries in budgets]
+    sweep = {"name": "steal-smoothed", "grid": grid, "resolution": 32}
+    rows = finished_rows(sweep | {"smoothing": {"sigma": sigmas, "samples": 1}}, data)
+
+    def line(sigma):
+        found = [row.metrics for row in rows if row.params["sigma"] == sigma]
+        return {"sigma": sigma, "Accuracy": f"{found[0]['acc']:.1f}", "gap": f"{found[0]['asr_gap']:.1f}"} | {
+            f"steal, {each['queries_steal']:.0f} queries a record": interval(each, "asr_steal") for each in found
+        }
+
+    return table(map(line, sigmas))
 
 
 def sizes(data):
-    attacks = ["distance", *WITH_WEIGHTS]
-    rows = finished_rows("frontier", data, SMALL | TWO | {"size": [500, 1000, 2000], "attacks": attacks})
-    return table({"Members": row.params["size"]} | figures(row, attacks) for row in rows)
+    rows = finished_rows("frontier", data, SMALL | TWO | {"size": [500, 1000, 2000], "attacks": WITH_WEIGHTS})
+    return table({"Members": row.params["size"]} | figures(row, WITH_WEIGHTS) for row in rows)
 
 
 def body(data):
