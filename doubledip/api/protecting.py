@@ -49,14 +49,19 @@ def protect(
         test_set = open_test(test, dataset, settings, Path(scratch))
         public_set = None if public is None else open_public(public, dataset, Path(scratch))
 
-    from doubledip.protecting.mlflow_run import log_run, open_experiment, start_run
     from doubledip.protecting.report import private_report
     from doubledip.protecting.run import run_protect
 
     named = any(places.values()) or any(map(os.environ.get, ("DOUBLEDIP_HOME", "MLFLOW_TRACKING_URI")))
     workspace = open_workspace(places) if named else None
-    experiment = open_experiment(workspace) if workspace else None
-    released, outcome = run_protect(dataset, test_set, public_set, settings, defense)
+    if workspace:
+        from doubledip.protecting.mlflow_run import log_run, open_experiment, start_run
+
+        experiment = open_experiment(workspace)
+        workspace.create()
+        workspace.store.open(create=True)
+    store = workspace.store if workspace else None
+    released, outcome = run_protect(dataset, test_set, public_set, settings, defense, store)
     folder.save(released, model)
     report.touch(mode=0o600)
     report.write_text(private_report(outcome, dataset.catalog, str(out), max_asr), encoding="utf-8")
@@ -67,7 +72,7 @@ def protect(
         f"Model and its card: {out}",
         f"Private report, not to be shared: {report}",
     ]
-    if workspace and experiment:
+    if workspace:
         params = {"backbone": settings.backbone, "defense": defense.label, "unit": outcome.unit}
         run_id = start_run(experiment, model.name)
         # Before the weights are uploaded, so that `clean` can always find them.

@@ -127,8 +127,7 @@ class Attacker:
         settings, audited = self.settings, self.outputs.audited
         if settings.attacks and not any(
             attack.needs_references
-            or (attack.all_at_once and not audited.protected)
-            or (attack.wants_surrogate and settings.recipe)
+            or ((attack.all_at_once or attack.wants_surrogate) and not audited.protected)
             for attack in settings.attacks
         ):
             return None

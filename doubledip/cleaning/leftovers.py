@@ -46,6 +46,8 @@ class Contents:
                     return self.measured.get(f"{names.ROWS}/{entry}") in digests
                 case names.ATTACKS | names.FINDINGS:
                     return names.attacked_digest(entry) in digests
+                case names.FEATURES:
+                    return names.catalog(entry.partition("-")[0]) in kept
                 case names.CHECKPOINTS:
                     return f"{names.MODELS}/{entry}" in kept or names.attacked_digest(entry) in digests
             return f"{folder}/{entry}" in kept

@@ -4,6 +4,14 @@ import torch
 
 #: The kind of device that counts as a GPU.
 GPU = "cuda"
+#: The backbones whose accuracy and leakage have been measured to be the same after training in bfloat16.
+BEAR_BFLOAT16 = ("resnet18", "dinov2")
+
+
+def fast_dtype(backbone: str, device: torch.device) -> torch.dtype:
+    """The precision in which to train: bfloat16 on a CPU that has instructions for it."""
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if native and backbone in BEAR_BFLOAT16 else torch.float32
 
 
 def exact_device(*, gpu: bool = True) -> torch.device:

@@ -1,11 +1,12 @@
-"""Copies of a graph that only predict: BatchNorm folded away, and convolutions in their fastest form."""
+"""Copies of a graph that only predict: BatchNorm folded away, and each layer in its fastest form."""
 
 import copy
 from collections.abc import Callable
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
+from timm.layers import Attention
 from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
@@ -13,17 +14,18 @@ from doubledip.models.layers import Conv
 
 M = TypeVar("M", bound=nn.Module)
 Kernel = Callable[[Tensor], Tensor]
-#: Two private torch calls pack the weights once and fuse the ReLU, which saves about 8% at 224 px.
-#: A torch without them uses the public `conv2d`.
+#: Private torch calls into oneDNN. At 224 px they save 8% of a convolution, and on AMD processors half of a
+#: linear layer. A torch without them uses the public `conv2d` and `linear`.
 ONEDNN = torch.backends.mkldnn.is_available() and all(
-    hasattr(torch.ops.mkldnn, name) for name in ("_reorder_convolution_weight", "_convolution_pointwise")
+    hasattr(torch.ops.mkldnn, name)
+    for name in ("_reorder_convolution_weight", "_convolution_pointwise", "_linear_pointwise")
 )
 
 
 class FusedConv(nn.Module):
     """A convolution with the BatchNorm and the ReLU that follow it, if any, by the fastest kernel."""
 
-    def __init__(self, conv: Conv, norm: nn.BatchNorm2d | None, relu: bool) -> None:
+    def __init__(self, conv: Conv, norm: nn.BatchNorm2d | None, relu: bool, dtype: torch.dtype) -> None:
         super().__init__()
         self.conv, self.relu = sharing_copy(conv), relu
         if norm is not None:
@@ -31,6 +33,7 @@ class FusedConv(nn.Module):
             self.conv.weight, self.conv.bias = fuse_conv_bn_weights(
                 conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
             )
+        _cast(self.conv, dtype)
         #: Each kernel holds the weights in its own layout, which saves converting them at every call.
         self.kernels: dict[tuple[object, ...], Kernel] = {}
 
@@ -45,7 +48,7 @@ class FusedConv(nn.Module):
             # A tensor made in inference mode could not serve a later call that needs gradients.
             with torch.inference_mode(False):
                 self.kernels[key] = build(x)
-        x = self.kernels[key](x)
+        x = self.kernels[key](x.to(self.conv.weight.dtype))
         return x.relu() if self.relu and build != self._onednn else x
 
     def _dense(self, like: Tensor) -> Kernel:
@@ -68,16 +71,56 @@ class FusedConv(nn.Module):
         return lambda x: nn.functional.conv2d(x, weight, conv.bias, conv.stride, conv.padding)
 
 
+class FastLinear(nn.Linear):
+    """A linear layer whose weights need no gradient."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (x.is_cpu and ONEDNN):
+            return super().forward(x)
+        return _Product.apply(x.to(self.weight.dtype), self.weight, self.bias)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        # The result is a view that autograd would not let the next layer change in place.
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "").detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return _Product.apply(gradient, context.weight.T, None), None, None
+
+
+def _cast(layer: nn.Module, dtype: torch.dtype) -> None:
+    for name, tensor in list(layer.named_parameters()):
+        setattr(layer, name, nn.Parameter(tensor.to(dtype), requires_grad=False))
+
+
+def _with_fast_layers(part: Any, dtype: torch.dtype) -> Any:
+    """A copy of a module that the graph does not look inside, such as a transformer."""
+    if not isinstance(part, nn.Module):
+        return part
+    part = sharing_copy(part)
+    for layer in part.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = FastLinear
+            _cast(layer, dtype)
+        elif isinstance(layer, Attention) and dtype != torch.float32:
+            layer.fused_attn = False  # type: ignore[misc]  # In bfloat16, plain products are twice as fast.
+    return part
+
+
 def sharing_copy(module: M) -> M:
     """A copy that shares the tensors, in which a tensor can be replaced without changing the original."""
     return copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
 
 
-def optimized(module: fx.GraphModule) -> fx.GraphModule:
+def optimized(module: fx.GraphModule, dtype: torch.dtype = torch.float32) -> fx.GraphModule:
     """The same function as `module` in eval mode, faster. Its parameters must not require gradients."""
     graph = copy.deepcopy(module.graph)
     parts = {
-        node.target: attrgetter(node.target)(module)
+        node.target: _with_fast_layers(attrgetter(node.target)(module), dtype)
         for node in graph.nodes
         if node.op in ("call_module", "get_attr")
     }
@@ -96,5 +139,5 @@ def optimized(module: fx.GraphModule) -> fx.GraphModule:
             norm = absorb(node, nn.BatchNorm2d)
             absorb(node, nn.Identity)  # timm's unused drop block.
             node.target = f"fused_{node.name}"
-            parts[node.target] = FusedConv(conv, norm, absorb(node, nn.ReLU) is not None)
+            parts[node.target] = FusedConv(conv, norm, absorb(node, nn.ReLU) is not None, dtype)
     return fx.GraphModule(parts, graph).eval()

@@ -1,15 +1,34 @@
-"""Features that this process has computed before, shared by trials that differ only in their head."""
+"""A frozen backbone's features that need not be computed again: those of records, and of recent queries."""
 
-import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 
+import torch
+import xxhash
 from torch import Tensor
 
 
+def digest(pixels: Tensor) -> bytes:
+    """16 bytes that identify the pixels of one image, or of a batch."""
+    return xxhash.xxh3_128_digest(pixels.detach().cpu().contiguous().numpy().data, seed=pixels.shape[-1])
+
+
+def look_up(known: Mapping[bytes, Tensor], images: Tensor) -> Tensor | None:
+    """The features of `images`, if `known` has them all under their digests."""
+    rows = []
+    for image in images:
+        if (row := known.get(digest(image))) is None:
+            return None
+        rows.append(row)
+    return torch.stack(rows).to(images.device)
+
+
 class Memo:
-    """A thread-safe cache of features by batch of images, which forgets the least recently used first."""
+    """A thread-safe cache of features by batch of images, which forgets the least recently used first.
+
+    It holds whole batches, because an image's features may be rounded otherwise in a batch of another size.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._free = max_bytes
@@ -17,7 +36,7 @@ class Memo:
         self._lock = threading.Lock()
 
     def features(self, network: Hashable, images: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
-        key = (network, images.shape, hashlib.sha256(images.detach().contiguous().numpy().data).digest())
+        key = (network, images.shape, digest(images))
         with self._lock:
             if key in self._entries:
                 self._entries.move_to_end(key)

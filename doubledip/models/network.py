@@ -14,7 +14,7 @@ from doubledip.models.cut import cut
 from doubledip.models.file_format import State
 from doubledip.models.inference import optimized, sharing_copy
 from doubledip.models.layers import Classifier
-from doubledip.models.memo import MEMO
+from doubledip.models.memo import MEMO, look_up
 
 
 class Network:
@@ -23,6 +23,7 @@ class Network:
     `base` is the pretrained body's state, which is never changed. A trained model is a `State` that holds
     the rest: `head.weight`, `head.bias`, and each `body.*` tensor that training changed.
     `base_key` identifies `base`; networks that are given the same one share the features they compute.
+    `dtype` is the precision of the frozen part's matrix products.
     """
 
     def __init__(
@@ -31,9 +32,15 @@ class Network:
         base: Mapping[str, Tensor] | None,
         device: torch.device | str,
         base_key: str | None = None,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         self.architecture, self.device, self._base_key = architecture, torch.device(device), base_key
         name, resolution = architecture.backbone, architecture.resolution
+        self.dtype = dtype
+        #: All that the features of a head-only network depend on, apart from the image.
+        self.trunk_identity = (base_key, name, resolution, str(dtype))
+        #: The features of records, by `memo.digest`, which a head-only network looks up.
+        self.known: dict[bytes, Tensor] = {}
         if architecture.frozen is None:
             body = empty_body(name, resolution, architecture.group_norm)
         elif base is None:
@@ -63,11 +70,18 @@ class Network:
     def trunk(self, images: Tensor) -> tuple[Tensor, ...]:
         """What a tail needs of `images`; for a head-only network, just their features."""
         images = images.to(self.device, torch.float32)
-        needs_grad = images.requires_grad and torch.is_grad_enabled()
-        if self.head_only and self._base_key is not None and images.is_cpu and not needs_grad:
-            identity = (self._base_key, self.architecture.backbone, self.architecture.resolution)
-            return (MEMO.features(identity, images, lambda batch: self._fast_trunk(batch)[0]),)
-        return self._fast_trunk(images)
+        if self.head_only and not (images.requires_grad and torch.is_grad_enabled()):
+            if self.known and (features := look_up(self.known, images)) is not None:
+                return (features,)
+            if self._base_key is not None and images.is_cpu:
+                return (MEMO.features(self.trunk_identity, images, lambda x: self.compute_trunk(x)[0]),)
+        return self.compute_trunk(images)
+
+    def compute_trunk(self, images: Tensor) -> tuple[Tensor, ...]:
+        if self.dtype == torch.float32:
+            return self._fast_trunk(images)
+        with torch.autocast(self.device.type, self.dtype):
+            return tuple(part.float() for part in self._fast_trunk(images))
 
     def tail(self, state: Mapping[str, Tensor]) -> fx.GraphModule:
         """From the trunk's output to features, with the tensors of `state`, which it does not copy."""
@@ -115,4 +129,4 @@ class Network:
     @cached_property
     def _fast_trunk(self) -> fx.GraphModule:
         with torch.inference_mode(False):
-            return optimized(self._trunk)
+            return optimized(self._trunk, self.dtype)

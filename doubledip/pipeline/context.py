@@ -40,6 +40,15 @@ class Context:
         if self.store:
             self.store.write(name, payload)
 
+    def map(self, work: Callable[[int], T], starts: Iterable[int]) -> Generator[T, None, None]:
+        """The results, in order, of pieces of work that each get one thread."""
+        pool = ThreadPoolExecutor(self.workers, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            yield from pool.map(work, starts)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(self.threads)
+
 
 class Step(Runtime):
     """One training or one attack under way, whose result will be stored as `name`."""
@@ -51,12 +60,7 @@ class Step(Runtime):
         context.activity = activity
 
     def map(self, work: Callable[[int], T], starts: Iterable[int]) -> Generator[T, None, None]:
-        pool = ThreadPoolExecutor(self.context.workers, initializer=torch.set_num_threads, initargs=(1,))
-        try:
-            yield from pool.map(work, starts)
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(self.context.threads)
+        return self.context.map(work, starts)
 
     def load(self, name: str) -> State | None:
         payload = self.context.read(f"{names.checkpoints(self.name)}/{name}")

@@ -4,12 +4,11 @@ A dataset's usual working size and depth follow from all its images. One odd ima
 features of all the others, and no noise would hide that.
 """
 
-import hashlib
+from dataclasses import replace
 
 import numpy as np
-import torch
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 from torch import Tensor
 
 from doubledip.data import Dataset, check_memory
@@ -20,12 +19,11 @@ from doubledip.data.joining import JoinedPixels
 from doubledip.data.source import Picture, Pixels
 from doubledip.models.bodies import preparation
 from doubledip.models.catalog import Architecture
-from doubledip.models.file_format import State
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
+from doubledip.pipeline.context import Context
+from doubledip.pipeline.stored_features import load_features
 from doubledip.protecting.settings import ProtectSettings
-
-BATCH = 16
 
 
 def read_alone(dataset: Dataset, architecture: Architecture, settings: ProtectSettings) -> np.ndarray:
@@ -60,24 +58,15 @@ def _in_arrays(pixels: Pixels) -> bool:
     )
 
 
-class CachingNetwork(Network):
-    """A frozen backbone that each image passes through once, however many heads are fitted and attacked."""
-
-    def __init__(self, architecture: Architecture, base: State, device: torch.device) -> None:
-        super().__init__(architecture, base, device)
-        self._features: dict[bytes, Tensor] = {}
-
-    def trunk(self, images: Tensor) -> tuple[Tensor, ...]:
-        keys = [hashlib.sha256(image.data).digest() for image in images.cpu().contiguous().numpy()]
-        if new := [place for place, key in enumerate(keys) if key not in self._features]:
-            (features,) = super().trunk(images[new])
-            self._features.update(zip([keys[place] for place in new], features, strict=True))
-        return (torch.stack([self._features[key] for key in keys]),)
-
-    @torch.no_grad()
-    def features(self, images: np.ndarray, what: str) -> Tensor:
-        """[N, D] on the CPU, with a progress bar."""
-        starts = track(range(0, len(images), BATCH), f"Features of {what}", console=Console(stderr=True))
-        return torch.cat(
-            [self.trunk(to_tensor(images[at : at + BATCH], self.device))[0].cpu() for at in starts]
+def features_of(
+    context: Context, network: Network, images: np.ndarray, dataset: Dataset, what: str
+) -> Tensor:
+    """[N, D] on the CPU, with a progress bar. The network then knows them, however many heads are fitted."""
+    # On a CPU one image a thread is as fast as any batch, and no other image can affect its rounding.
+    alone = replace(context, batch=1, workers=context.threads) if context.device.type == "cpu" else context
+    with Progress(console=Console(stderr=True)) as bar:
+        task = bar.add_task(f"Features of {what}", total=1)
+        fingerprint = dataset.catalog.fingerprint
+        return load_features(
+            alone, network, images, fingerprint, lambda done: bar.update(task, completed=done)
         )

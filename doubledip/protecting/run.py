@@ -17,9 +17,10 @@ from doubledip.data.source import LARGEST_DEFAULT_SIDE, counted
 from doubledip.defenses.dp import DP
 from doubledip.errors import InputError
 from doubledip.models.catalog import HEAD_LAYERS, Architecture
-from doubledip.models.device import exact_device
+from doubledip.models.device import exact_device, fast_dtype
 from doubledip.models.file_format import Promise, TrainedModel, from_bytes, to_bytes
 from doubledip.models.measure import backbone_facts
+from doubledip.models.network import Network
 from doubledip.models.weights import check_resolution, fetch_weights
 from doubledip.pipeline.context import Context
 from doubledip.pipeline.model_spec import ModelSpec
@@ -28,13 +29,14 @@ from doubledip.pipeline.settings import ModelSettings
 from doubledip.pipeline.split import Split
 from doubledip.pipeline.train import train
 from doubledip.protecting.estimates import Estimator, Labelled, as_if_twice_the_data, other_bounds
-from doubledip.protecting.images import CachingNetwork, read_alone
+from doubledip.protecting.images import features_of, read_alone
 from doubledip.protecting.inputs import TestSet, units_of
 from doubledip.protecting.outcome import Outcome
 from doubledip.protecting.self_check import self_check
 from doubledip.protecting.settings import ProtectSettings
 from doubledip.spec import code
 from doubledip.storage import names
+from doubledip.storage.store import Store
 from doubledip.training.sets import TrainingSet
 from doubledip.training.trainer import Trainer
 
@@ -55,24 +57,33 @@ class DPWithPublic(DP):
 
 
 def run_protect(
-    dataset: Dataset, test: TestSet | None, public: Dataset | None, settings: ProtectSettings, plain: DP
+    dataset: Dataset,
+    test: TestSet | None,
+    public: Dataset | None,
+    settings: ProtectSettings,
+    plain: DP,
+    store: Store | None,
 ) -> tuple[Release, Outcome]:
-    """`plain` is the defense, without the public images."""
+    """`plain` is the defense, without the public images. `store` keeps the features for another run."""
     catalog, units = dataset.catalog, units_of(dataset)
     context = Context(exact_device(gpu=True), threads=torch.get_num_threads())
     spec, base = _model(dataset, settings, plain)
-    network, defense = CachingNetwork(spec.architecture, from_bytes(base), context.device), plain
+    dtype = fast_dtype(spec.architecture.backbone, context.device)  # The proof holds for any features.
+    weights, storing, defense = from_bytes(base), replace(context, store=store), plain
+    network = Network(spec.architecture, weights, context.device, spec.weights, dtype)
     images = read_alone(dataset, spec.architecture, settings)
-    features = network.features(images, "the training images")
+    features = features_of(storing, network, images, dataset, "the training images")
     if public:
         pixels = read_alone(public, spec.architecture, settings)
-        defense = DPWithPublic.of(plain, network.features(pixels, "the public images"))
+        defense = DPWithPublic.of(plain, features_of(storing, network, pixels, public, "the public images"))
         spec = replace(spec, defense=defense)
     labelled, measured_on = None, f"cross-validated on {min(settings.folds, units.max() + 1)} folds"
     if test:
         pixels = read_alone(test.dataset, spec.architecture, settings)[test.records]
         groups = units_of(test.dataset)[test.records]
-        labelled = Labelled(network.features(pixels, "the test images"), test.labels, groups)
+        served = Network(spec.architecture, weights, context.device, spec.weights)  # In float32.
+        tested = features_of(storing, served, pixels, test.dataset, "the test images")
+        labelled = Labelled(tested, test.labels, groups)
         measured_on = f"on {counted(len(pixels), 'test image')}"
         if seen := len(test.dataset.catalog) - len(pixels):
             measured_on += f", leaving out {seen:,} of images or people that it trained on"

@@ -18,7 +18,8 @@ SCORING_VERSION = 2
 
 #: The store's folders: what sweeps read, what they compute, and the store's own bookkeeping.
 INPUTS = CATALOGS, SPLITS, WEIGHTS, CODE = "catalogs", "splits", "weights", "code"
-OUTPUTS = MODELS, ATTACKS, ROWS, SCORES, FINDINGS, FAILURES, CHECKPOINTS = (
+OUTPUTS = FEATURES, MODELS, ATTACKS, ROWS, SCORES, FINDINGS, FAILURES, CHECKPOINTS = (
+    "features",
     "models",
     "attacks",
     "rows",
@@ -82,6 +83,11 @@ def split(fingerprint: str, size: int, seed: int, canaries: int = 0, *, shadow: 
 def test_set(fingerprint: str) -> str:
     """The published test set of a dataset that has one."""
     return f"{SPLITS}/{key(SPLIT_VERSION, fingerprint, 'test')}"
+
+
+def features(fingerprint: str, trunk: object) -> str:
+    """The folder of a frozen backbone's features of a dataset's images."""
+    return f"{FEATURES}/{fingerprint}-{key(TRAINING_VERSION, trunk)}"
 
 
 def model(

@@ -37,8 +37,6 @@ class LoggedModel:
 def remember_logged_model(workspace: Workspace, run_id: str, dataset: Dataset) -> None:
     store, catalog, provenance = workspace.store, dataset.catalog, Provenance()
     provenance.locate(dataset)
-    workspace.create()
-    store.open(create=True)
     store.write(names.catalog(catalog.fingerprint), catalog.to_bytes())
     logged = LoggedModel(run_id, workspace.server, catalog.fingerprint, provenance)
     store.write_json(names.logged_model(run_id), asdict(logged))

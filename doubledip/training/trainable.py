@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from doubledip.models.device import fast_dtype
 from doubledip.models.file_format import State, to_cpu
 from doubledip.models.network import Network
 from doubledip.training.features import FEATURE_NORM, Features
@@ -27,6 +28,7 @@ class Trainable(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.features = network, features
+        self.dtype = fast_dtype(network.architecture.backbone, network.device)
         count, classes, device = len(sets), network.architecture.classes, network.device
         self.weight = nn.Parameter(torch.zeros(count, classes, network.width, device=device))
         self.bias = nn.Parameter(torch.zeros(count, 1, classes, device=device))
@@ -63,7 +65,9 @@ class Trainable(nn.Module):
         share = 1 / (step + 1)
         for norm in self.norms.values():
             norm.momentum = share
-        features = self.tail(*parts)
+        # The weights and their updates stay in float32, which is also what the model is served in.
+        with torch.autocast("cpu", self.dtype, enabled=self.dtype != torch.float32):
+            features = self.tail(*parts).float()
         centre, scale = spread(features)
         with torch.no_grad():
             self.centre.lerp_(centre, share)

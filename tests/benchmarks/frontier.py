@@ -44,7 +44,8 @@ def smoothing(data):
     def line(sigma):
         found = [row.metrics for row in rows if row.params["sigma"] == sigma]
         return {"sigma": sigma, "Accuracy": f"{found[0]['acc']:.1f}", "gap": f"{found[0]['asr_gap']:.1f}"} | {
-            f"steal, {each['queries_steal']:.0f} queries a record": interval(each, "asr_steal") for each in found
+            f"steal, {each['queries_steal']:.0f} queries a record": interval(each, "asr_steal")
+            for each in found
         }
 
     return table(map(line, sigmas))

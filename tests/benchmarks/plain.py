@@ -12,20 +12,20 @@ import timm
 import torch
 from torch import nn
 
-RESOLUTION, EPOCHS, FROZEN, SIGMAS, SAMPLES, HSJ_ITERATIONS = 64, 30, [40, 50, 60], [0, 0.02], 4, 10
+RESOLUTION, EPOCHS, FROZEN, SIGMAS, SAMPLES, HSJ_ITERATIONS = 224, 30, [40, 50, 60], [0, 0.02], 4, 10
 
 
 class Model(nn.Module):
-    def __init__(self, frozen):
+    def __init__(self, frozen, name="resnet18.tv_in1k", resolution=RESOLUTION):
         super().__init__()
-        self.net = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=10)
+        self.net, self.resolution = timm.create_model(name, pretrained=True, num_classes=10), resolution
         self.register_buffer("mean", torch.tensor(self.net.pretrained_cfg["mean"])[:, None, None])
         self.register_buffer("std", torch.tensor(self.net.pretrained_cfg["std"])[:, None, None])
         for parameter in list(self.net.parameters())[:frozen]:
             parameter.requires_grad_(False)
 
     def forward(self, images):
-        images = nn.functional.interpolate(images.float(), RESOLUTION, mode="bilinear")
+        images = nn.functional.interpolate(images.float(), self.resolution, mode="bilinear")
         return self.net((images - self.mean) / self.std)
 
 
@@ -40,18 +40,17 @@ class Smooth(nn.Module):
         return scores.unflatten(0, (SAMPLES, -1)).mean(0).clamp_min(1e-30).log()
 
 
-def train(frozen, images, targets):
-    """`targets` are labels, or rows of probabilities."""
-    model = Model(frozen).to(images.device)
+def train(model, images, targets, epochs=EPOCHS):
+    model = model.to(images.device)
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(images, targets), 32, shuffle=True)
     optimizer = torch.optim.SGD(
         [p for p in model.parameters() if p.requires_grad], 0.01, 0.9, weight_decay=1e-4
     )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
             module.eval()
-    for _ in range(EPOCHS):
+    for _ in range(epochs):
         for batch, wanted in loader:
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(batch), wanted).backward()
@@ -91,7 +90,7 @@ def trial(config):
     data, out = np.load(config["data"]), Path(config["out"])
     images = torch.tensor(data["images"], device=device).permute(0, 3, 1, 2) / 255
     labels, size = data["labels"], len(images) // 2
-    trained = train(config["frozen"], images[:size], torch.tensor(labels[:size], device=device))
+    trained = train(Model(config["frozen"]), images[:size], torch.tensor(labels[:size], device=device))
     mlflow.set_tracking_uri(f"sqlite:///{out}/mlflow.db")
     mlflow.set_experiment("plain")
     for sigma in SIGMAS:
@@ -128,14 +127,16 @@ def main(data, out, records):
     # Only to start Ray without its requests for cloud metadata.
     from doubledip.runner.cluster import connect
 
-    with connect(None) as cluster:
+    with connect(None):
         import mlflow
+        import ray
         from ray import tune
 
         mlflow.MlflowClient(f"sqlite:///{out}/mlflow.db").create_experiment("plain", f"{out}/artifacts")
         grid = {"frozen": tune.grid_search(FROZEN), "data": data, "out": out, "records": int(records)}
         # One trial at a time on the whole machine, so that no core waits for a last trial.
-        whole = tune.with_resources(trial, {"cpu": cluster.cpus, "gpu": min(1, cluster.gpus)})
+        has = ray.cluster_resources()
+        whole = tune.with_resources(trial, {"cpu": has["CPU"], "gpu": min(1, has.get("GPU", 0))})
         results = tune.Tuner(
             whole, param_space=grid, run_config=tune.RunConfig(storage_path=out, verbose=0)
         ).fit()

@@ -1,75 +1,53 @@
 """Print the table of docs/speed.md. Run it on a machine that is doing nothing else.
 
-    python tests/benchmarks/speed.py cifar10.npz [--rows hsj,bim] [--records 16]
-
-The `sweep` row needs Ray and MLflow; the others need torch, ART and Foolbox.
+python tests/benchmarks/speed.py cifar10.npz [--rows heads,hsj]
 """
 
 import argparse
 import tempfile
-from functools import cache
 from pathlib import Path
 
-import attack_speed
-import numpy as np
+import frozen_speed
 import torch
-import training_speed
+from attack_speed import hsj_row
+from sweep_speed import sweep_row
+from training_speed import training_row
 
 from doubledip.data import Source, partition, scan
+from doubledip.models.weights import fetch_weights
 from doubledip.pipeline.split import Split
 
-ROWS = ("hsj", "bim", "smoothing", "training", "head", "selena", "sweep")
+ROWS = ("heads", "protect", "labels", "training", "hsj")
 
 
-def rows(names, data, records, folder):
+def comparisons(options, folder):
+    data, device = options.data.absolute(), torch.device("cuda" if torch.cuda.is_available() else "cpu")
     dataset = scan(Source(name="cifar10", path=data), folder / "cache", download=False)
-    split = Split.cut(dataset, partition(dataset.catalog, 500, 0), canaries=0, seed=0)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    for backbone in ("resnet18", "dinov2"):
+        fetch_weights(backbone, None)  # So that no row times a download.
 
-    @cache
-    def attacked():
-        """One model in both forms, with 50 frozen layers, and its public backbone."""
-        model = training_speed.plain_training(50, split, device).requires_grad_(False)
-        state = {
-            k.replace("net.fc", "head").replace("net.", "body."): v for k, v in model.state_dict().items()
-        }
-        network = training_speed.our_network(50, device)
-        fast = network.classifier([{k: v for k, v in state.items() if k.startswith(("head", "body.layer4"))}])
-        sample = torch.rand(4, 3, 32, 32, device=device)
-        torch.testing.assert_close(fast(sample)[0], model(sample), atol=0.02, rtol=0.01)
-        return model, fast, network.public_features()
+    def split(size=500):
+        return Split.cut(dataset, partition(dataset.catalog, size, 0), canaries=0, seed=0)
 
-    def records_of(count):
-        chosen = np.r_[:count, 500 : 500 + count]
-        return split.images[chosen], split.labels[chosen]
-
-    for name in names:
-        match name:
-            case "training" | "head":
-                yield training_speed.training_row(50 if name == "training" else 60, split, device)
-            case "selena":
-                yield training_speed.selena_row(split, device)
-            case "sweep":
-                from sweep_speed import sweep_row
-
-                yield sweep_row(data, split, records, folder)
-            case "hsj":
-                yield attack_speed.hsj_row(*attacked()[:2], *records_of(8), split.starts, attacked()[2])
-            case "bim":
-                yield attack_speed.bim_row(*attacked()[:2], *records_of(8), split.starts)
-            case "smoothing":
-                yield attack_speed.smoothing_row(*attacked()[:2], *records_of(32))
+    rows = {
+        "heads": lambda: frozen_speed.head_rows(split(), folder, device),
+        "protect": lambda: frozen_speed.protect_rows(split(), folder, device),
+        "labels": lambda: frozen_speed.label_rows(data, folder, device, records=5),
+        "training": lambda: [training_row(split(), device)],
+        "hsj": lambda: [hsj_row(split(), device)],
+        "sweep": lambda: [sweep_row(data, split(options.size), options.records, folder)],
+    }
+    for name in options.rows.split(","):
+        yield from rows[name]()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="CIFAR-10: an .npz of at least 1,300 images, or its folder")
-    parser.add_argument("--rows", default=",".join(ROWS))
-    parser.add_argument("--records", type=int, default=16, help="members that the sweep row attacks")
-    options = parser.parse_args()
-    print("| Work | Against | Theirs | Ours | Speed-up | Quality |\n| --- | --- | --: | --: | --: | --- |")
+    parser.add_argument("--rows", default=",".join(ROWS), help="some of these, or `sweep`")
+    parser.add_argument("--size", type=int, default=100, help="training images of the `sweep` row")
+    parser.add_argument("--records", type=int, default=1, help="members that the `sweep` row attacks")
+    print("| Work | Against | Theirs | Ours | Result | Quality |\n| --- | --- | --: | --: | --: | --- |")
     with tempfile.TemporaryDirectory() as scratch:
-        for row in rows(options.rows.split(","), options.data.absolute(), options.records, Path(scratch)):
-            theirs, ours = row["baseline_seconds"], row["our_seconds"]
-            times = f"{theirs:.1f} s | {ours:.1f} s | {theirs / ours:.1f}×"
-            print(f"| {row['work']} | {row['against']} | {times} | {row['quality']} |", flush=True)
+        for comparison in comparisons(parser.parse_args(), Path(scratch)):
+            print(comparison.line(), flush=True)

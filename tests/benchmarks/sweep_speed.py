@@ -1,14 +1,11 @@
-"""The benchmark's first row: `doubledip run` against the plain script, each as a whole process."""
+"""The benchmark's reference row: `doubledip run` against the plain script, each as a whole process."""
 
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import plain
 import safetensors.numpy
-from attack_speed import timed
+from timing import Comparison, run_python
 
 import doubledip
 from doubledip.pipeline.cost import wall_seconds
@@ -20,14 +17,9 @@ from doubledip.sweep.sweep import Sweep
 HSJ_QUERIES = (60, 150, 400, 1000)
 
 
-def run(*command):
-    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
-    return timed(subprocess.run, [sys.executable, *command], check=True, stdout=sys.stderr, env=offline)[1]
-
-
-def write_sweep(file, data, records, queries):
+def write_sweep(file, data, size, records, queries):
     sweep = {
-        "grid": {"backbone": "resnet18", "dataset": str(data), "size": 500, "frozen": plain.FROZEN},
+        "grid": {"backbone": "resnet18", "dataset": str(data), "size": size, "frozen": plain.FROZEN},
         "smoothing": {"sigma": plain.SIGMAS, "samples": plain.SAMPLES},
         "attacks": ["bim", {"hsj": queries}, "entropy"],
         "records": records,
@@ -55,23 +47,24 @@ def sweep_row(data, split, records, folder):
     """`split` is the one that the sweep will draw, which the baseline is given too."""
     np.savez(folder / "split.npz", images=split.images, labels=split.labels)
     (theirs := folder / "plain").mkdir()
-    seconds = run(plain.__file__, folder / "split.npz", theirs, str(records))
+    size = int(split.member.sum())
+    seconds = run_python(plain.__file__, folder / "split.npz", theirs, str(records))
     for queries in HSJ_QUERIES:
         file, home = folder / "reference.yaml", folder / f"home{queries}"
-        write_sweep(file, data, records, queries)
+        write_sweep(file, data, size, records, queries)
         expected = wall_seconds(list(doubledip.plan(file, home=folder / "planned")["core_seconds"]))[0]
-        our_seconds = run("-m", "doubledip", "run", file, "--home", home)
+        our_seconds = run_python("-m", "doubledip", "run", file, "--home", home)
         gains, ratios = compare(file, home, theirs)
         if all(ratios["hsj", sigma] <= 1 for sigma in plain.SIGMAS):
             break
     distances = ", ".join(
         f"{attack} at sigma {sigma:g} {ratio:.2f}" for (attack, sigma), ratio in ratios.items()
     )
-    return {
-        "work": f"reference sweep, {records} + {records} records",
-        "against": "the plain script",
-        "baseline_seconds": seconds,
-        "our_seconds": our_seconds,
-        "quality": f"accuracy {', '.join(f'{gain:+.1f}' for gain in gains)} points; distance ratios with "
+    return Comparison(
+        f"reference sweep, {size} images, {records} + {records} records",
+        "the plain script",
+        seconds,
+        our_seconds,
+        f"accuracy {', '.join(f'{gain:+.0f}' for gain in gains)} points; distance ratios with "
         f"{queries} hsj queries: {distances}; `plan` expected {expected:.0f} s",
-    }
+    )

@@ -1,79 +1,54 @@
-"""The benchmark's training rows. Both sides start from the weights on disk."""
+"""The row on training. Both sides start from the weights on disk."""
 
 import numpy as np
 import plain
 import torch
-from attack_speed import timed
+from timing import Comparison, timed
 
 from doubledip.defenses.none import NoDefense
-from doubledip.defenses.selena import Selena
 from doubledip.models.catalog import Architecture
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
 from doubledip.models.weights import fetch_weights
+from doubledip.pipeline.context import Context, Step
 from doubledip.pipeline.train import fit
 from doubledip.spec.recipe import Recipe
-from doubledip.training.runtime import Runtime
+
+FROZEN = 50
 
 
-def our_network(frozen, device):
-    shape = Architecture(backbone="resnet18", classes=10, resolution=plain.RESOLUTION, frozen=frozen)
-    return Network(shape, fetch_weights("resnet18", None), device)
-
-
-def ours(frozen, defense, split, device):
-    network, member = our_network(frozen, device), split.member
-    (fitted,) = fit(
+def ours(split, device):
+    shape = Architecture(backbone="resnet18", classes=10, resolution=plain.RESOLUTION, frozen=FROZEN)
+    network, member = Network(shape, fetch_weights("resnet18", None), device), split.member
+    cores = torch.get_num_threads()
+    (trained,) = fit(
         network,
         split.images[member],
         split.labels[member],
         subsets=np.ones((1, member.sum()), bool),
         groups=None,
-        recipe=Recipe(epochs=plain.EPOCHS),
-        defense=defense,
+        recipe=Recipe(),
+        defense=NoDefense(),
         seeds=[0],
-        runtime=Runtime(),
+        runtime=Step(Context(device, batch=4, threads=cores, workers=cores), "", activity="", cost=1),
     )
-    classifier = network.classifier([fitted.state])
+    classifier = network.classifier([trained.state])
     return lambda images: classifier(images)[0]
 
 
-def plain_training(frozen, split, device):
+def theirs(split, device):
     torch.manual_seed(0)
     images, labels = to_tensor(split.images[split.member], device), split.labels[split.member]
-    return plain.train(frozen, images, torch.tensor(labels, device=device))
+    return plain.train(plain.Model(FROZEN), images, torch.tensor(labels, device=device))
 
 
-def plain_selena(split, device, defense):
-    images = to_tensor(split.images[split.member], device)
-    labels = torch.tensor(split.labels[split.member], device=device)
-    withheld = torch.rand(defense.teachers, len(labels), device=device).argsort(0) < defense.withheld
-    soft = torch.zeros(len(labels), 10, device=device)
-    for unseen in withheld:
-        teacher = plain.train(60, images[~unseen], labels[~unseen])
-        soft[unseen] += plain.predict(teacher, images[unseen]).softmax(1) / defense.withheld
-    return plain.train(60, images, soft)
-
-
-def _row(work, against, baseline, our, split, device):
+def training_row(split, device):
     def accuracy(model):
         logits = plain.predict(model, to_tensor(split.images[~split.member], device))
         return 100 * (logits.argmax(1).cpu().numpy() == split.labels[~split.member]).mean()
 
-    return {
-        "work": work,
-        "against": against,
-        "baseline_seconds": baseline[1],
-        "our_seconds": our[1],
-        "quality": f"accuracy {accuracy(our[0]):.1f}; theirs {accuracy(baseline[0]):.1f}",
-    }
-
-
-def training_row(frozen, split, device):
-    both = timed(plain_training, frozen, split, device), timed(ours, frozen, NoDefense(), split, device)
-    return _row(f"training, {frozen} frozen", "the plain loop", *both, split, device)
-
-
-def selena_row(split, device):
-    both = timed(plain_selena, split, device, Selena()), timed(ours, 60, Selena(), split, device)
-    return _row("selena, head only", "26 plain trainings", *both, split, device)
+    (their_model, their_seconds), (model, seconds) = timed(theirs, split, device), timed(ours, split, device)
+    quality = f"accuracy {accuracy(model):.1f}, theirs {accuracy(their_model):.1f}"
+    return Comparison(
+        f"training, {FROZEN} frozen, 30 epochs", "the plain loop", their_seconds, seconds, quality
+    )
