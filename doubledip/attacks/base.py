@@ -83,6 +83,11 @@ class Attack(Method):
         return self.cost if self.needs_references else 0
 
     @property
+    def asks_once(self) -> bool:
+        """Whether it needs no more than one forward pass of each record, through each model."""
+        return self.cost == 1 and self.reference_cost <= 1
+
+    @property
     def label_only(self) -> bool:
         """Whether it counts towards `asr`. Gradient attacks do, as in the paper."""
         return self.access in ("labels", "gradients")

@@ -17,6 +17,8 @@ from doubledip.lazy import Tensor, functional, torch
 MOST_INPUTS, MOST_PATCHES = 4608, 256
 #: The ridge penalties for the patches and for the layer's outputs, as shares of their mean variance.
 INPUT_RIDGE, OUTPUT_RIDGE = 0.02, 0.05
+#: Adding to a covariance reads all of it, so patches are gathered until there are this many.
+ROWS_AT_ONCE = 2048
 
 
 def layer_scores(records: AllRecords, held: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
@@ -58,17 +60,26 @@ class _Moments:
 
     def __init__(self) -> None:
         self.count = 0
+        self._waiting: list[Tensor] = []
 
     def add(self, batch: Tensor) -> "_Moments":
         rows = batch.flatten(0, 1)
         if not self.count:  # Sums around a first guess at the mean keep their digits.
             self.guess, self.sums = rows.mean(0), rows.new_zeros(rows.shape[1])
-            self.products = self.sums.outer(self.sums)
-        rows = rows - self.guess
+            self.products = rows.new_zeros(rows.shape[1], rows.shape[1])
+        self._waiting.append(rows - self.guess)
         self.count += len(rows)
-        self.sums += rows.sum(0)
-        self.products.addmm_(rows.T, rows)
+        self.sums += self._waiting[-1].sum(0)
+        if sum(map(len, self._waiting)) >= ROWS_AT_ONCE:
+            self._multiply()
         return self
+
+    def _multiply(self) -> None:
+        from doubledip.models.inference import linear
+
+        if self._waiting:
+            columns, self._waiting = torch.cat([rows.T for rows in self._waiting], 1), []
+            self.products += linear(columns, columns)
 
     @property
     def mean(self) -> Tensor:
@@ -76,7 +87,8 @@ class _Moments:
 
     def root(self, ridge: float) -> Tensor:
         """The Cholesky factor of the covariance plus a ridge."""
-        covariance = (self.products - self.sums.outer(self.sums / self.count)) / self.count
+        self._multiply()
+        covariance = self.products.addr(self.sums, self.sums, beta=1 / self.count, alpha=-1 / self.count**2)
         covariance.diagonal().add_(ridge * covariance.diagonal().mean() + 1e-20)
         return torch.linalg.cholesky(covariance)
 

@@ -12,7 +12,8 @@ learnt on the way, from the weights alone.
 
 from doubledip.lazy import Tensor, functional, torch
 
-ROUNDS = 30
+#: The most rounds. They end sooner once the candidates' chances change by less than SETTLED on average.
+ROUNDS, SETTLED = 30, 1e-5
 #: The share of each round's update that is taken. Full updates oscillate.
 DAMPING = 0.6
 #: The prior has a mean and a variance for this many levels of confidence, in the true class and in others.
@@ -23,6 +24,8 @@ SCALES = (0.1, 0.5, 2.0, 8.0)
 MOST_MATRICES = 16
 #: The variance of the noise at the start, and the least that float64 can resolve, for weights of variance 1.
 FIRST_NOISE, LEAST_NOISE = 1e-3, 1e-10
+#: A matrix whose largest eigenvalue is at most this many times its least is inverted in float32.
+WELL_CONDITIONED = 1e4
 
 
 def membership_odds(features: Tensor, weight: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
@@ -34,10 +37,13 @@ def membership_odds(features: Tensor, weight: Tensor, logits: Tensor, labels: Te
     system = _System(features, weight / weight.square().mean().sqrt())
     # The rows' prior is replaced by a normal for each entry, which every round fits again.
     mean, variance = torch.zeros_like(level, dtype=torch.float64), system.first_variances()
-    prior = _Prior(level, float(variance.mean()))
+    prior, chances = _Prior(level, float(variance.mean())), torch.zeros_like(mean[:, 0])
     for _ in range(ROUNDS):
         seen, error = system.leave_one_out(mean, variance)
         odds, posterior_mean, posterior_variance = prior.update(seen, error)
+        chances, before = odds.sigmoid(), chances
+        if (chances - before).abs().mean() < SETTLED:
+            break
         posterior_variance = posterior_variance.clamp(1e-9 * error, 0.9 * error)
         wanted = system.shared(1 / (1 / posterior_variance - 1 / error))
         mean = mean.lerp(posterior_mean + wanted * (posterior_mean - seen) / error, DAMPING)
@@ -71,6 +77,7 @@ class _System:
     def __init__(self, features: Tensor, weight: Tensor) -> None:
         basis = torch.linalg.qr(features.T).Q
         self.features, self.weight = features @ basis, weight @ basis
+        self._rounded, self._squared_lengths = self.features.float(), self.features.square().sum(1)
         #: What lies outside the span is all noise: its sum of squares, and its number of values.
         self.outside = (weight - self.weight @ basis.T).square().sum(), weight.numel() - self.weight.numel()
         self.noise = FIRST_NOISE
@@ -81,7 +88,7 @@ class _System:
     def first_variances(self) -> Tensor:
         """[N, C], all equal to the variance of a ridge solution's entries."""
         records, width = self.features.shape
-        rows = self.features @ self._precision(self.features.new_ones(records)) @ self.weight.T
+        rows = self.features @ self._precision(self.features.new_ones(records))[0] @ self.weight.T
         return torch.full_like(rows, float(rows.square().mean()) * records / width + 1e-30)
 
     def shared(self, variance: Tensor) -> Tensor:
@@ -96,19 +103,26 @@ class _System:
         seen, error = torch.empty_like(mean), torch.empty_like(mean)
         misfit, expected = self.outside[0] / self.noise**2, self.outside[1] / self.noise
         for group in self.groups:
-            precision = self._precision(variance[:, group[0]])
+            precision, information = self._precision(variance[:, group[0]])
             residual = precision @ (self.weight[group].T - self.features.T @ mean[:, group])
-            information = ((self.features @ precision) * self.features).sum(1, True).clamp(min=1e-30)
             seen[:, group] = mean[:, group] + self.features @ residual / information
             error[:, group] = (1 / information - variance[:, group]).clamp(min=1e-6 / information)
             misfit, expected = misfit + residual.square().sum(), expected + len(group) * precision.trace()
         self.noise = max(self.noise * float(misfit / expected), LEAST_NOISE)
         return seen, error
 
-    def _precision(self, variance: Tensor) -> Tensor:
-        covariance = (self.features.T * variance) @ self.features
-        covariance.diagonal().add_(self.noise + 1e-14 * covariance.trace())
-        return torch.cholesky_inverse(torch.linalg.cholesky(covariance))
+    def _precision(self, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The inverse covariance P of one class's weights, and `f · P f` [N, 1] for each candidate."""
+        from doubledip.models.inference import linear
+
+        trace = float(variance @ self._squared_lengths)
+        features = self._rounded if trace < WELL_CONDITIONED * self.noise else self.features
+        scaled = (features * variance.sqrt().to(features)[:, None]).T
+        covariance = linear(scaled, scaled)
+        covariance.diagonal().add_(self.noise + 1e-14 * trace)
+        precision = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
+        information = (linear(features, precision) * features).sum(1, True)
+        return precision.double(), information.double().clamp(min=1e-30)
 
 
 class _Prior:

@@ -1,5 +1,7 @@
 """The command line: a thin layer on the public functions of `doubledip`."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -9,6 +11,9 @@ from doubledip.cli.options import app
 
 
 def main() -> None:
+    # Looking for garbage among the objects of torch and MLflow adds seconds to their import, and to exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The names of classes and files may hold characters that the terminal's encoding lacks.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -7,6 +7,8 @@ from doubledip.spec.settings import Settings
 
 #: The head's weight and bias, which always train.
 HEAD_LAYERS = 2
+#: The backbones whose accuracy and leakage have been measured to be the same after training in bfloat16.
+BEAR_BFLOAT16 = ("resnet18", "dinov2")
 
 
 class Facts(Settings):
@@ -20,6 +22,8 @@ class Facts(Settings):
     macs: int
     #: The share of `macs` after evenly spaced cuts, from nothing frozen to all but the head.
     tail_share: tuple[float, ...]
+    #: How many features the head reads.
+    width: int = 512
 
     def trained_share(self, frozen: int | None) -> float:
         """About what share of a forward pass comes after the cut."""
@@ -47,6 +51,7 @@ BUILT_IN = {
         parameters=139_570_240,
         macs=19_627_966_464,
         tail_share=(1.0, 0.9, 0.85, 0.71, 0.62, 0.43, 0.38, 0.19, 0.1, 0.05, 0.03, 0.0, 0.0),
+        width=4096,
     ),
     "resnet18": Facts(
         layers=62,
@@ -63,6 +68,7 @@ BUILT_IN = {
         parameters=27_519_354,
         macs=4_349_657_088,
         tail_share=(1.0, 0.94, 0.86, 0.77, 0.69, 0.62, 0.52, 0.41, 0.33, 0.25, 0.17, 0.08, 0.0),
+        width=768,
     ),
     "dinov2": Facts(
         layers=176,
@@ -71,6 +77,7 @@ BUILT_IN = {
         parameters=21_628_800,
         macs=5_514_854_400,
         tail_share=(1.0, 0.93, 0.85, 0.74, 0.66, 0.58, 0.49, 0.41, 0.33, 0.25, 0.16, 0.08, 0.0),
+        width=768,
     ),
     "facenet": Facts(
         layers=380,

@@ -2,10 +2,10 @@
 
 import torch
 
+from doubledip.models.catalog import BEAR_BFLOAT16
+
 #: The kind of device that counts as a GPU.
 GPU = "cuda"
-#: The backbones whose accuracy and leakage have been measured to be the same after training in bfloat16.
-BEAR_BFLOAT16 = ("resnet18", "dinov2")
 
 
 def fast_dtype(backbone: str, device: torch.device) -> torch.dtype:

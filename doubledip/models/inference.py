@@ -75,9 +75,14 @@ class FastLinear(nn.Linear):
     """A linear layer whose weights need no gradient."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (x.is_cpu and ONEDNN):
-            return super().forward(x)
-        return _Product.apply(x.to(self.weight.dtype), self.weight, self.bias)
+        return linear(x.to(self.weight.dtype), self.weight, self.bias)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """torch's `linear` by the fastest kernel. Only `x` gets a gradient."""
+    if x.is_cpu and x.dtype != torch.float64 and ONEDNN:
+        return _Product.apply(x, weight, bias)
+    return nn.functional.linear(x, weight, bias)
 
 
 class _Product(torch.autograd.Function):

@@ -63,11 +63,13 @@ def measure(name: str, resolution: int | None = None) -> Facts:
     assert own
     macs = layer_macs(name, own)
     cuts = np.linspace(0, len(macs), _CUTS).round().astype(int)
+    body = empty_body(name, own)
     return Facts(
         layers=len(macs) + HEAD_LAYERS,
         resolution=own,
         min_resolution=next((size for size in _SMALL_RESOLUTIONS if size < own and _runs(name, size)), own),
-        parameters=sum(parameter.numel() for parameter in empty_body(name, own).parameters()),
+        parameters=sum(parameter.numel() for parameter in body.parameters()),
+        width=backbone(name).width(body, own),
         macs=(total := max(1, int(macs.sum()))),
         tail_share=tuple(round(float(macs[cut:].sum() / total), 2) for cut in cuts),
     )

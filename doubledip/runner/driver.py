@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import partial
 
 from doubledip.errors import InputError
-from doubledip.pipeline.cost import GPU_CORES
+from doubledip.pipeline.cost import GPU_CORES, this_cpu
 from doubledip.pipeline.trial import Trial
 from doubledip.runner.cluster import connect
 from doubledip.runner.growth import NodeWait
@@ -79,7 +79,7 @@ class Driver:
         now = Cluster(present_nodes(), [])
         shares = [scheduled.allocation for scheduled in self.schedule.started.values() or self.schedule.ready]
         self.waiting = self.wait.check({Node(share.cpus, share.gpus) for share in shares}, now.nodes)
-        self.cores = now.gpus * GPU_CORES or max(1, now.cpus)
+        self.cores = now.gpus * GPU_CORES or max(1, now.cpus) * this_cpu().products
         self.counted = time.monotonic()
 
     def _left(self) -> str:

@@ -77,7 +77,7 @@ class Allocation:
 
 def inference_batch(forward_seconds: float, *, gpu: bool) -> int:
     """On a CPU, enough to reuse the weights while activations stay near the cache. On a GPU, to fill it."""
-    seconds, fewest, most = (8, 64, 1024) if gpu else (0.35, 4, 64)
+    seconds, fewest, most = (8, 64, 1024) if gpu else (0.2, 2, 64)
     return 2 ** int(math.log2(min(max(seconds / forward_seconds, fewest), most)))
 
 

@@ -7,6 +7,8 @@ import re
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -93,6 +95,7 @@ class Worker(tune.Trainable):
         return result
 
     def _run(self, assignment: Assignment) -> None:
+        _import_pipeline()
         import torch
 
         from doubledip.pipeline.context import Context
@@ -126,6 +129,17 @@ class Worker(tune.Trainable):
                 gc.collect()
         if limit:
             torch.cuda.empty_cache()
+
+
+@cache
+def _import_pipeline() -> None:
+    """The garbage collector is kept away from the imported objects, which it would spend seconds on."""
+    gc.disable()
+    try:
+        import_module("doubledip.pipeline.run_trial")
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def _memory_share(cpus: float) -> float:

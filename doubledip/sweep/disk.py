@@ -10,8 +10,6 @@ from doubledip.sweep.state import State
 
 #: A weight takes 4 bytes; the rest allows for the statistics of normalisation layers and the file's index.
 BYTES_PER_WEIGHT = 4.2
-#: The most features that a built-in backbone hands to its head.
-WIDEST = 4096
 #: A row's scores, figures and pages, in the store and in MLflow.
 ROW_BYTES = 100_000
 
@@ -26,6 +24,9 @@ def disk_needed(inputs: Inputs, state: State) -> list[int]:
         for spec in state.untrained(trial):
             sizes[spec.name] = _model_bytes(spec)
             sizes[spec.split] = (2 * spec.size + STARTS) * image
+            if spec.head_only:
+                features = names.features(spec.split, (spec.weights, spec.architecture.resolution))
+                sizes[features] = 2 * spec.size * spec.facts.width * BYTES_PER_WEIGHT
             if spec.weights:
                 sizes[spec.weights] = spec.facts.parameters * BYTES_PER_WEIGHT
         if sizes and data.catalog and data.catalog.test:
@@ -42,5 +43,5 @@ def disk_needed(inputs: Inputs, state: State) -> list[int]:
 def _model_bytes(spec: ModelSpec) -> float:
     """Only trained layers are stored. The last layers hold most of a body's weights, so all of them count."""
     parameters = spec.facts.parameters
-    head = spec.architecture.classes * min(WIDEST, math.isqrt(parameters))
+    head = spec.architecture.classes * spec.facts.width
     return max(1, len(spec.references)) * (head + (0 if spec.head_only else parameters)) * BYTES_PER_WEIGHT

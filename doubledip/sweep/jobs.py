@@ -35,7 +35,8 @@ def _job(state: State, trials: list[Trial]) -> Job:
     models = list({spec.name: spec for trial in trials for spec in state.untrained(trial)}.values())
     rows = [(trial, sigma) for trial in trials for sigma in state.missing(trial)]
     if target.head_only or all(spec.name == target.name for spec in models):
-        return Job(target, tuple(trials), label, cost.seconds(models, rows), code)
+        seconds = cost.seconds(models, rows) + sum(map(state.feature_seconds, trials))
+        return Job(target, tuple(trials), label, seconds, code)
     # Several long trainings are worth spreading over workers.
     first = [
         Job(spec, (), f"{label} ({_role(spec, target)})", cost.training_seconds(spec), code)

@@ -119,5 +119,20 @@ class State:
             [spec for spec in trial.models if spec.name not in self._trained] if self.missing(trial) else []
         )
 
+    @cached_property
+    def _first_on_split(self) -> set[int]:
+        """The ids of the trials that would be first to need the features of their split."""
+        first: dict[tuple[Any, ...], int] = {}
+        for trial in sorted(self.trials, key=lambda trial: bool(self.missing(trial))):
+            if (spec := trial.target).head_only:
+                first.setdefault((spec.weights, spec.architecture.resolution, spec.split), id(trial))
+        return set(first.values())
+
+    def feature_seconds(self, trial: Trial, cpu: cost.Cpu = cost.USUAL_CPU) -> float:
+        due = self.missing(trial) and id(trial) in self._first_on_split
+        return cost.feature_seconds(trial.target, cpu) if due else 0.0
+
     def seconds_left(self, trial: Trial) -> float:
-        return cost.seconds(self.untrained(trial), [(trial, sigma) for sigma in self.missing(trial)])
+        """On one core of this machine."""
+        rows, cpu = [(trial, sigma) for sigma in self.missing(trial)], cost.this_cpu()
+        return cost.seconds(self.untrained(trial), rows, cpu) + self.feature_seconds(trial, cpu)

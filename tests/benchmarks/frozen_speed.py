@@ -12,6 +12,7 @@ from timing import Comparison, python_output, run_python, timed
 
 import doubledip
 from doubledip.models.catalog import hub_id
+from doubledip.models.file_format import from_bytes
 from doubledip.models.memo import digest
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
@@ -19,6 +20,7 @@ from doubledip.pipeline.context import Context
 from doubledip.pipeline.cost import forward_seconds, wall_seconds
 from doubledip.pipeline.run_trial import run_trial
 from doubledip.runner.resources import inference_batch
+from doubledip.storage import names
 from doubledip.storage.workspace import Workspace
 from doubledip.sweep.staging import stage
 from doubledip.sweep.sweep import Sweep
@@ -42,31 +44,36 @@ def pass_seconds(backbone, images, device):
 
 
 def _save(split, folder):
-    np.savez(folder / "thousand.npz", images=split.images, labels=split.labels)
-    return folder / "thousand.npz"
+    np.savez(folder / "data.npz", images=split.images, labels=split.labels)
+    return folder / "data.npz"
+
+
+def _features_in(store):
+    pieces = store.files.sizes(names.FEATURES, deep=True)
+    return sum(len(from_bytes(store.require(name))["features"]) for name in pieces)
 
 
 def head_rows(split, folder, device):
-    """The dataset holds just the 1,000 images of `split`, so another seed divides the same images anew."""
+    """The dataset holds just the images of `split`, so another seed divides nearly the same images anew."""
     file, home, data = folder / "heads.yaml", folder / "heads", _save(split, folder)
-    one_pass = pass_seconds("resnet18", split.images, device)
+    one_pass = pass_seconds("resnet18", split.images[:1000], device)
 
     def run(*grid):
         common = {"backbone": "resnet18", "dataset": str(data), "size": 500}
         file.write_text(json.dumps({"grid": [common | each for each in grid]}))
         expected = wall_seconds(list(doubledip.plan(file, home=home)["core_seconds"]))[0]
-        stored = set(home.glob("store/features/*/*"))
+        stored = _features_in(Workspace(home).store)
         seconds = run_python("-m", "doubledip", "run", file, "--home", home)
-        return seconds, expected, len(set(home.glob("store/features/*/*")) - stored)
+        return seconds, expected, _features_in(Workspace(home).store) - stored
 
-    seconds, expected, _ = run({"defense": DEFENSES})
+    seconds, expected, passed = run({"defense": DEFENSES})
     rows = doubledip.results(file, home=home)
     figures = ", ".join(f"`{row.defense}` {row.acc:.1f} / {row.asr_any:.1f}" for row in rows.itertuples())
-    quality = f"accuracy / ASR: {figures}; `plan` expected {expected:.0f} s"
+    quality = f"accuracy / ASR: {figures}; {passed:,} images passed; `plan` expected {expected:.0f} s"
     yield Comparison("`run`, four defenses, 500 + 500 images", "one pass", one_pass, seconds, quality, True)
 
-    seconds, expected, pieces = run({"defense": [*DEFENSES, "l1", {"dp": {"max_asr": 60}}]}, {"seed": 1})
-    quality = f"{pieces} new pieces of features; `plan` expected {expected:.0f} s"
+    seconds, expected, passed = run({"defense": [*DEFENSES, "l1", {"dp": {"max_asr": 60}}]}, {"seed": 1})
+    quality = f"{passed} images passed, which the new seed added; `plan` expected {expected:.0f} s"
     yield Comparison("`run`, a further defense, bound and seed", "one pass", one_pass, seconds, quality, True)
 
 

@@ -30,7 +30,7 @@ def comparisons(options, folder):
         return Split.cut(dataset, partition(dataset.catalog, size, 0), canaries=0, seed=0)
 
     rows = {
-        "heads": lambda: frozen_speed.head_rows(split(), folder, device),
+        "heads": lambda: frozen_speed.head_rows(split(505), folder, device),
         "protect": lambda: frozen_speed.protect_rows(split(), folder, device),
         "labels": lambda: frozen_speed.label_rows(data, folder, device, records=5),
         "training": lambda: [training_row(split(), device)],
