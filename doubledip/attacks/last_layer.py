@@ -39,6 +39,8 @@ class _Recorder(TorchDispatchMode):
         if operation.overloadpacket in PRODUCTS:
             features, weight = (arguments[place] for place in PRODUCTS[operation.overloadpacket])
             self._keep(features, weight.mT, result)
+        elif operation.name() == "mkldnn::_linear_pointwise":
+            self._keep(arguments[0], arguments[1], result)
         elif operation.overloadpacket in (aten.convolution, aten._convolution):
             features, weight = arguments[:2]
             self._keep(features, weight.flatten(1), result)

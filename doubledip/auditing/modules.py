@@ -3,6 +3,9 @@
 import copy
 import runpy
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from doubledip.errors import InputError, suggest
+from doubledip.models.inference import FusedConv, linear, sharing_copy
+from doubledip.models.layers import Conv
 
 
 def build_module(file: Path, function: str) -> nn.Module:
@@ -74,6 +79,32 @@ def made_ready(module: nn.Module, device: torch.device) -> nn.Module:
         for parameter in parameters:
             parameter.requires_grad_(False)
     return module.float().to(device)
+
+
+@torch.no_grad()
+def speed_up(module: nn.Module, answers: Callable[[], Tensor]) -> None:
+    """Run its plain convolutions and linear layers on faster kernels, if that leaves `answers` as they are.
+
+    The kernels lay out their results channels last, which a model that calls `view` does not accept.
+    """
+    expected, changed = answers(), []
+    for layer in module.modules():
+        if layer._forward_pre_hooks or "forward" in vars(layer):  # It is not as plain as its type.
+            continue
+        if type(layer) is Conv or Conv.can_replace(layer):
+            conv: Any = sharing_copy(layer)
+            conv.__class__ = Conv
+            vars(layer)["forward"] = FusedConv(conv, None, False, torch.float32).forward
+        elif type(layer) is nn.Linear:
+            vars(layer)["forward"] = partial(linear, weight=layer.weight, bias=layer.bias)
+        else:
+            continue
+        changed.append(layer)
+    with suppress(InputError):
+        if torch.allclose(answers(), expected, rtol=1e-4, atol=1e-4):
+            return
+    for layer in changed:
+        del layer.forward
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:

@@ -16,6 +16,7 @@ from doubledip.auditing.checks import Checks, logits_for
 from doubledip.auditing.choice import Choice, choose_attacks
 from doubledip.auditing.labels import best_accuracy, number_labels, numberings
 from doubledip.auditing.model import AuditedModel, Loader
+from doubledip.auditing.modules import speed_up
 from doubledip.auditing.outputs import Outputs, read_outputs
 from doubledip.auditing.results import Audit, exposure_lines, with_groups, write_files
 from doubledip.auditing.sets import Sets, read_sets
@@ -120,7 +121,10 @@ def _match(
 
     sample = sets.blind_order[:BATCH]
     accuracy = partial(best_accuracy, sets.class_names[sample], ways(settings.classes))
-    outputs = read_outputs(audited, to_tensor(sets.images[sample], context.device), sets.classes, accuracy)
+    pixels = to_tensor(sets.images[sample], context.device)
+    outputs = read_outputs(audited, pixels, sets.classes, accuracy)
+    if isinstance(audited.ask, torch.nn.Module) and pixels.is_cpu:
+        speed_up(audited.ask, lambda: outputs.model(pixels))
     logits = logits_for(outputs.model, sets.images, context)
     if not logits.isfinite().all():
         raise InputError(f"{audited.name} returned NaN or infinite scores for some images; check its weights")

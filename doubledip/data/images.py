@@ -3,38 +3,15 @@
 Images of 8 bits are uint8. Deeper ones are uint16 and stretched so that 65,535 is white.
 """
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from doubledip.data.decoding import decode_each, without_alpha
+from doubledip.data.decoding import without_alpha
 from doubledip.data.source import LARGEST_DEFAULT_SIDE, Shape
 from doubledip.errors import InputError
 
 CHANNELS = (1, 3, 4)
 DEPTHS = (8, 10, 12, 14, 16)
-
-
-def read_images(paths: Sequence[str | Path], shape: Shape, bits: int | None = None) -> np.ndarray:
-    """Decode files, in parallel, to [n, H, W, 3]. For `bits`, see `fit`."""
-    images = empty_images(len(paths), shape, bits)
-    for row, pixels in enumerate(decode_each(paths, lambda picture: fit(picture.pixels, shape, bits))):
-        images[row] = pixels
-    return images
-
-
-def as_images(array: ArrayLike, shape: Shape | None = None, bits: int | None = None) -> np.ndarray:
-    """A batch in any usual layout and type as [n, H, W, 3], exactly as its files would be read."""
-    batch = channels_last(as_array(array))
-    shape = (shape[0], shape[1]) if shape else batch.shape[1:3]
-    images = empty_images(len(batch), shape, bits)
-    for row, pixels in enumerate(batch):
-        images[row] = fit(checked(pixels), shape, bits)
-    if batch.dtype.kind in "iu" and batch.dtype != np.uint8:
-        refuse_black(int(images.max(initial=0)))
-    return images
 
 
 def empty_images(count: int, shape: Shape, bits: int | None) -> np.ndarray:

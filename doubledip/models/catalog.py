@@ -8,7 +8,7 @@ from doubledip.spec.settings import Settings
 #: The head's weight and bias, which always train.
 HEAD_LAYERS = 2
 #: The backbones whose accuracy and leakage have been measured to be the same after training in bfloat16.
-BEAR_BFLOAT16 = ("resnet18", "dinov2")
+TRAINED_IN_BFLOAT16 = ("resnet18",)
 
 
 class Facts(Settings):

@@ -2,16 +2,14 @@
 
 import torch
 
-from doubledip.models.catalog import BEAR_BFLOAT16
-
 #: The kind of device that counts as a GPU.
 GPU = "cuda"
 
 
-def fast_dtype(backbone: str, device: torch.device) -> torch.dtype:
-    """The precision in which to train: bfloat16 on a CPU that has instructions for it."""
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 on a CPU that has instructions for it, and otherwise float32."""
     native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return torch.bfloat16 if native and backbone in BEAR_BFLOAT16 else torch.float32
+    return torch.bfloat16 if native else torch.float32
 
 
 def exact_device(*, gpu: bool = True) -> torch.device:

@@ -80,7 +80,7 @@ class FastLinear(nn.Linear):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """torch's `linear` by the fastest kernel. Only `x` gets a gradient."""
-    if x.is_cpu and x.dtype != torch.float64 and ONEDNN:
+    if x.is_cpu and x.ndim > 1 and x.dtype != torch.float64 and ONEDNN:
         return _Product.apply(x, weight, bias)
     return nn.functional.linear(x, weight, bias)
 

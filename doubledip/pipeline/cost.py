@@ -10,7 +10,7 @@ import psutil
 
 from doubledip.attacks.base import Attack
 from doubledip.attacks.span_head import MOST_MATRICES
-from doubledip.models.catalog import BEAR_BFLOAT16
+from doubledip.models.catalog import TRAINED_IN_BFLOAT16
 from doubledip.pipeline.model_spec import ModelSpec
 from doubledip.pipeline.settings import EvaluationSettings, Sigma, takes_shadow_threshold
 from doubledip.pipeline.split import STARTS
@@ -69,7 +69,10 @@ def training_seconds(spec: ModelSpec, cpu: Cpu = USUAL_CPU) -> float:
     forward, share = forward_seconds(spec) / cpu.products, trained_share(spec)
     models = max(1, len(spec.references)) * spec.defense.cost(spec.head_only)
     products = (
-        STEP_PASSES * share * forward / (cpu.bfloat16 if spec.architecture.backbone in BEAR_BFLOAT16 else 1)
+        STEP_PASSES
+        * share
+        * forward
+        / (cpu.bfloat16 if spec.architecture.backbone in TRAINED_IN_BFLOAT16 else 1)
     )
     step = products + STEP_READS * trained_weights(spec) * SECONDS_PER_WEIGHT + 2e-6
     frozen = 0 if spec.head_only else spec.size * forward * (1 - share)

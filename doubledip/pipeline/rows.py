@@ -25,7 +25,6 @@ class Row:
     details: dict[str, Any] = field(default_factory=dict)
     #: `frozen` as a number of layers; None for a model trained from scratch.
     frozen_count: int | None = None
-    error: str | None = None
     model_uri: str | None = None
     #: What the attacker is assumed to get, which decides whether `asr_any` or `asr` is the risk.
     access: AttackerAccess = "weights"

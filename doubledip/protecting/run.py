@@ -68,7 +68,8 @@ def run_protect(
     catalog, units = dataset.catalog, units_of(dataset)
     context = Context(exact_device(gpu=True), threads=torch.get_num_threads())
     spec, base = _model(dataset, settings, plain)
-    dtype = fast_dtype(spec.architecture.backbone, context.device)  # The proof holds for any features.
+    # The proof holds for any features. That the accuracy bears bfloat16 has been measured for one backbone.
+    dtype = fast_dtype(context.device) if settings.backbone == "dinov2" else torch.float32
     weights, storing, defense = from_bytes(base), replace(context, store=store), plain
     network = Network(spec.architecture, weights, context.device, spec.weights, dtype)
     images = read_alone(dataset, spec.architecture, settings)

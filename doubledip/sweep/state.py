@@ -106,7 +106,6 @@ class State:
             summaries={attack.column: attack.summary() for attack in trial.settings.attacks}
             | {trial.settings.defense.name: trial.settings.defense.summary()},
             frozen_count=trial.target.architecture.frozen,
-            error=self.failures[trial.failure].cause if status == "failed" else None,
         )
 
     @cached_property

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from doubledip.models.catalog import TRAINED_IN_BFLOAT16
 from doubledip.models.device import fast_dtype
 from doubledip.models.file_format import State, to_cpu
 from doubledip.models.network import Network
@@ -28,7 +29,8 @@ class Trainable(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.features = network, features
-        self.dtype = fast_dtype(network.architecture.backbone, network.device)
+        rounds_well = network.architecture.backbone in TRAINED_IN_BFLOAT16
+        self.dtype = fast_dtype(network.device) if rounds_well else torch.float32
         count, classes, device = len(sets), network.architecture.classes, network.device
         self.weight = nn.Parameter(torch.zeros(count, classes, network.width, device=device))
         self.bias = nn.Parameter(torch.zeros(count, 1, classes, device=device))

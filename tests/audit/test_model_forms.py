@@ -34,6 +34,13 @@ def with_uncopiable_parts(net):
     return net
 
 
+def with_a_view(net):
+    """A convolution that changes nothing. The faster kernel's result has a layout that `view` refuses."""
+    same = nn.Conv2d(3, 3, 1, bias=False)
+    nn.init.dirac_(same.weight)
+    return nn.Sequential(Wrap(same, after=lambda y: y.view(len(y), -1).view_as(y)), net).eval()
+
+
 FORMS = {
     "(logits, features)": lambda net: Wrap(net, after=lambda y: (y, y.repeat(1, 3))),
     "(features, logits)": lambda net: Wrap(net, after=lambda y: (-y, y)),
@@ -53,6 +60,7 @@ FORMS = {
     "hooked by opacus": lambda net: made_private(net)[1],
     "data parallel": nn.DataParallel,
     "compiled": lambda net: Wrap(torch.compile(net)),
+    "calls view": with_a_view,
     "traced": lambda net: torch.jit.trace(net, torch.zeros(2, 3, 32, 32)),
     "weight_norm and a lock": with_uncopiable_parts,
 }

@@ -1,9 +1,12 @@
 """Generated pictures, and the ways in which they get copied."""
 
 import io
+from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image
+
+from doubledip.serving.queries import read_queries
 
 
 def textures(count, side=32, seed=0):
@@ -44,3 +47,8 @@ COPIES = {
     "darkened": lambda image: (image * 0.8).astype(np.uint8),
     "mirrored, shifted and saved": lambda image: resaved(shifted(image[:, ::-1], 0.06), 90),
 }
+
+
+def as_queried(images, shape=None, bits=None):
+    """Files or an array, as a model with that image size and depth reads them."""
+    return np.stack(list(read_queries(images, SimpleNamespace(shape=shape, bits=bits, own_depth=False))))

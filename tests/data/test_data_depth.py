@@ -5,10 +5,10 @@ import zlib
 
 import numpy as np
 import pytest
+from pictures import as_queried
 from pydicom import Dataset, FileMetaDataset, uid
 
 from doubledip.data import describe, from_arrays
-from doubledip.data.images import as_images, read_images
 from doubledip.errors import InputError
 
 RAMP = np.arange(4096, dtype=np.uint16).reshape(64, 64)
@@ -28,8 +28,8 @@ def test_deep_files_keep_their_levels_and_are_served_as_they_were_trained(save, 
     assert (dataset.catalog.bits, len(np.unique(images[0]))) == (bits, 2**bits)
     # The dark image stays dark, alone or in a batch: white is the dataset's.
     assert np.allclose(brightness(images), np.stack([ramp, ramp // 32]) / (2**bits - 1), atol=1e-5)
-    assert np.array_equal(read_images(paths[1:], (64, 64), bits), images[1:])
-    assert np.array_equal(as_images([(ramp // 32).tolist()], (64, 64), bits), images[1:])
+    assert np.array_equal(as_queried(paths[1:], (64, 64), bits), images[1:])
+    assert np.array_equal(as_queried([(ramp // 32).tolist()], (64, 64), bits), images[1:])
     assert len(np.unique(load("set", image_size=48).read(range(2)))) > 256
 
 
@@ -46,7 +46,7 @@ def test_deep_colour_keeps_its_low_bytes(tmp_path):
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", 64, 64, 16, 2, 0, 0, 0))
     rows = chunk(b"IDAT", zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in colour)))
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + rows + chunk(b"IEND", b""))
-    assert np.allclose(read_images([tmp_path / "a.png"], (64, 64), 12)[0] / 65535, colour / 4095, atol=1e-5)
+    assert np.allclose(as_queried([tmp_path / "a.png"], (64, 64), 12)[0] / 65535, colour / 4095, atol=1e-5)
 
 
 def write_dicom(path, pixels, photometric="MONOCHROME2", bits=12, **tags):
@@ -87,7 +87,7 @@ def write_dicom(path, pixels, photometric="MONOCHROME2", bits=12, **tags):
 )
 def test_dicom_is_rescaled_windowed_and_inverted(tmp_path, stored, tags, expected):
     path = write_dicom(tmp_path / "a.dcm", stored, **tags)
-    assert np.allclose(brightness(read_images([path], (64, 64), 12)), expected, atol=1e-4)
+    assert np.allclose(brightness(as_queried([path], (64, 64), 12)), expected, atol=1e-4)
 
 
 def test_dicom_files_under_any_name_are_grouped_by_patient(tmp_path, load, images):
@@ -105,4 +105,4 @@ def test_a_damaged_dicom_file_is_named(tmp_path):
     path = write_dicom(tmp_path / "a.dcm", RAMP)
     path.write_bytes(path.read_bytes()[:-999])
     with pytest.raises(InputError, match=r"a\.dcm: this DICOM file cannot be decoded"):
-        read_images([path], (8, 8))
+        as_queried([path], (8, 8))

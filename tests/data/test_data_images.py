@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
+from pictures import as_queried
 from PIL import Image
 
-from doubledip.data.images import as_images, read_images
 from doubledip.errors import InputError
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.PPM", "a.bmp", "a.TIFF", "é à.webp"])
 def test_lossless_formats_give_their_pixels(save, images, name):
-    assert np.array_equal(read_images([save(name, images[0], lossless=True)], (8, 8)), images[:1])
+    assert np.array_equal(as_queried([save(name, images[0], lossless=True)], (8, 8)), images[:1])
 
 
 @pytest.mark.parametrize(
@@ -16,13 +16,13 @@ def test_lossless_formats_give_their_pixels(save, images, name):
 )
 def test_modes_become_rgb(save, mode, name):
     path = save(name, Image.new("RGB", (8, 8), (102, 102, 102)).convert(mode))
-    assert np.abs(read_images([path], (8, 8)).astype(int) - 102).max() <= 1
+    assert np.abs(as_queried([path], (8, 8)).astype(int) - 102).max() <= 1
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
 def test_sixteen_bits_are_scaled_not_clipped(save, name):
     path = save(name, np.array([[0, 257, 257 * 128, 65535]], np.uint16))
-    assert read_images([path], (1, 4))[0, 0, :, 0].tolist() == [0, 1, 128, 255]
+    assert as_queried([path], (1, 4))[0, 0, :, 0].tolist() == [0, 1, 128, 255]
 
 
 def test_transparent_pixels_are_white_in_files_and_arrays(save):
@@ -30,8 +30,8 @@ def test_transparent_pixels_are_white_in_files_and_arrays(save):
     drawing[0, :, 3] = 255
     expected = np.full((1, 8, 8, 3), 255)
     expected[0, 0] = 0
-    assert np.array_equal(read_images([save("a.png", drawing)], (8, 8)), expected)
-    assert np.array_equal(as_images(drawing[None]), expected)
+    assert np.array_equal(as_queried([save("a.png", drawing)], (8, 8)), expected)
+    assert np.array_equal(as_queried(drawing[None]), expected)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
@@ -49,7 +49,7 @@ def test_exif_rotation_is_applied_before_the_size_is_chosen(save, load, images, 
 def test_arrays_are_resized_exactly_as_files_are(save, images, shape, grey):
     batch = images[..., 0] if grey else images
     paths = [save(f"{row}.png", image) for row, image in enumerate(batch)]
-    assert np.array_equal(as_images(batch, shape), read_images(paths, shape))
+    assert np.array_equal(as_queried(batch, shape), as_queried(paths, shape))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_arrays_are_resized_exactly_as_files_are(save, images, shape, grey):
     ],
 )
 def test_usual_arrays_give_the_same_images(images, change):
-    result = as_images(change(images))
+    result = as_queried(change(images))
     assert result.dtype == np.uint8
     assert np.array_equal(result, images)
 
@@ -86,7 +86,7 @@ def test_usual_arrays_give_the_same_images(images, change):
 )
 def test_ambiguous_arrays_are_refused(images, change, message):
     with pytest.raises(InputError, match=message):
-        as_images(change(images))
+        as_queried(change(images))
 
 
 def test_every_unreadable_file_is_named(tmp_path, save, images):
@@ -94,7 +94,7 @@ def test_every_unreadable_file_is_named(tmp_path, save, images):
     cut.write_bytes(cut.read_bytes()[:100])
     (tmp_path / "text.jpg").write_text("not found")
     with pytest.raises(InputError, match=r"(?s)cut\.png.*gone\.png.*text\.jpg") as error:
-        read_images([good, cut, tmp_path / "text.jpg", tmp_path / "gone.png"], (8, 8))
+        as_queried([good, cut, tmp_path / "text.jpg", tmp_path / "gone.png"], (8, 8))
     assert "good.png" not in str(error.value)
 
 
@@ -103,4 +103,4 @@ def test_every_unreadable_file_is_named(tmp_path, save, images):
 def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
     (tmp_path / "huge.ppm").write_text(f"P6 {side} {side} 255 ")
     with pytest.raises(InputError, match=r"huge\.ppm: over the limit of 80,000,000 pixels"):
-        read_images([tmp_path / "huge.ppm"], (8, 8))
+        as_queried([tmp_path / "huge.ppm"], (8, 8))

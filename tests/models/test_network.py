@@ -43,11 +43,21 @@ def test_the_classifier_matches_plain_models_in_value_and_gradient(lab, name, re
     assert (gradients[0] - gradients[1]).norm() < 2e-2 * gradients[1].norm()
 
 
-def test_a_torch_without_the_private_kernels_gives_the_same_features(lab, monkeypatch):
-    (fast,) = lab.network("head").trunk(lab.pixels(0, 4))
+@pytest.mark.parametrize("name", ["resnet18", "dinov2"])
+def test_features_in_bfloat16_are_close_and_leave_the_weights_as_they_are(lab, name):
+    (rough,) = lab.network("head", name, dtype=torch.bfloat16).trunk(lab.pixels(0, 2))
+    (exact,) = lab.network("head", name).trunk(lab.pixels(0, 2))
+    assert rough.dtype == torch.float32 and 1e-4 < (rough - exact).norm() / exact.norm() < 0.05
+
+
+@pytest.mark.parametrize("name", ["timm/test_resnet", "timm/test_vit"])
+def test_a_torch_without_the_private_kernels_gives_the_same_features(lab, monkeypatch, name):
+    (fast,) = lab.network("head", name).trunk(lab.pixels(0, 4))
     monkeypatch.setattr(inference, "ONEDNN", False)
     monkeypatch.setattr(inference.FusedConv, "_onednn", None)
-    torch.testing.assert_close(lab.network("head").trunk(lab.pixels(0, 4))[0], fast, atol=1e-4, rtol=1e-4)
+    monkeypatch.setattr(inference, "_Product", None)
+    (public,) = lab.network("head", name).trunk(lab.pixels(0, 4))
+    torch.testing.assert_close(public, fast, atol=1e-4, rtol=1e-4)
 
 
 def test_the_cut_falls_inside_a_block(lab):

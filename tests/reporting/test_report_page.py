@@ -63,7 +63,7 @@ def test_it_opens_with_the_answer_and_saves_its_plots(tmp_path):
         make_row(70, 51, frozen=40, sigma="auto"),
         make_row(40, 80, frozen="scratch"),
         make_row(frozen=0, status="pending"),
-        Row(make_row(frozen=60).params, "failed", frozen_count=60, error="cannot read /scans/smith.png"),
+        Row(make_row(frozen=60).params, "failed", frozen_count=60),
     ]
     page = Page(rows, access="labels", figures=tmp_path / "plots", figure_format="pdf")
     for words in (
@@ -82,7 +82,6 @@ def test_it_opens_with_the_answer_and_saves_its_plots(tmp_path):
     ]
     assert "accuracy in the paper 76.2" in page.text
     assert "Release #3 first 40 layers frozen, noise auto" in Page(rows).opening
-    assert "smith" not in page.html
     saved = {file.name: file.read_bytes()[:4] for file in (tmp_path / "plots").iterdir()}
     assert saved == dict.fromkeys(["plane.pdf", "stages.pdf", "frozen.pdf"], b"%PDF")
 

@@ -211,7 +211,8 @@ def test_a_withdrawn_patient_leaves_no_trace(work, inputs, run_first):
     work.client.delete_run(second.info.run_id)
     work.client.rename_experiment(first.info.experiment_id, "renamed")
     image = np.load(work.data)["images"][14].repeat(3).tobytes()
-    traces = [image, PATIENT.encode("utf-32-le"), *ends_of_models(work.home)]
+    features = [piece.read_bytes() for piece in work.home.glob("store/features/*/*")]
+    traces = [image, PATIENT.encode("utf-32-le"), *ends_of_models(work.home), features[0], features[-1]]
     assert all(holding(work.home, [trace]) for trace in traces)
     np.savez(
         unrelated := work.data.with_name("unrelated.npz"),
