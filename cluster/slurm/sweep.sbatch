@@ -22,7 +22,12 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISAB
 export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 
 # This script runs on the job's first node, which becomes the head.
-HEAD_IP=$(getent ahostsv4 "$SLURMD_NODENAME" | awk 'NR == 1 { print $1 }')
+# Another node looks up its address, since a machine may know its own name as 127.0.1.1.
+look_up=(getent ahostsv4 "$SLURMD_NODENAME")
+if ((SLURM_JOB_NUM_NODES > 1)); then
+  look_up=(srun --nodes=1 --ntasks=1 --exclude="$SLURMD_NODENAME" "${look_up[@]}")
+fi
+HEAD_IP=$("${look_up[@]}" | awk 'NR == 1 { print $1 }')
 export HEAD_IP
 address=$HEAD_IP:${RAY_PORT:-6379}
 

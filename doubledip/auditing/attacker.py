@@ -18,6 +18,7 @@ from doubledip.errors import InputError
 from doubledip.models import catalog
 from doubledip.models.file_format import State, to_bytes
 from doubledip.models.measure import backbone_facts
+from doubledip.models.memo import digest, look_up
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
 from doubledip.models.weights import check_resolution, fetch_weights
@@ -50,6 +51,8 @@ class Attacker:
     settings: AuditSettings
     outputs: Outputs
     split: Split
+    #: What the model says of the split's records, [N, C].
+    logits: torch.Tensor
     classes: list[str]
 
     @cached_property
@@ -70,7 +73,7 @@ class Attacker:
     def attacked(self, references: bool) -> AttackedModel:
         """The model with all that is known of it. With `references`, this trains them."""
         found = AttackedModel(
-            self.outputs.model,
+            self._answer,
             "audited",
             self.split,
             self._split_name,
@@ -95,6 +98,16 @@ class Attacker:
         print(f"Training {count} reference {kind}", file=sys.stderr)
         specs = trainable.spec.reference_specs(count)
         return replace(found, references=References.train(self.context, specs, trainable.network, self.split))
+
+    def _answer(self, images: torch.Tensor) -> torch.Tensor:
+        """The model's logits. It has been asked about the records themselves already."""
+        known = None if images.requires_grad else look_up(self._known, images)
+        return self.outputs.model(images) if known is None else known[None]
+
+    @cached_property
+    def _known(self) -> dict[bytes, torch.Tensor]:
+        digests = (digest(to_tensor(image[None], self.context.device)[0]) for image in self.split.images)
+        return dict(zip(digests, self.logits, strict=True))
 
     @property
     def _split_name(self) -> str:

@@ -28,6 +28,7 @@ from doubledip.pipeline.context import Context
 from doubledip.pipeline.evaluate import Evaluator
 from doubledip.pipeline.rows import Row
 from doubledip.pipeline.split import STARTS, Split
+from doubledip.pipeline.stored_features import load_features
 from doubledip.reporting.tables import flat
 from doubledip.reporting.verdict import judge
 from doubledip.storage.workspace import Workspace
@@ -74,8 +75,10 @@ def run_audit(
     cores = int(settings.resources.cpu or 0) or torch.get_num_threads()
     workers = cores if device.type == "cpu" and audited.differentiable else 1
     context = Context(device, batch=settings.resources.batch or BATCH, threads=cores, workers=workers)
+    if audited.protected and audited.protected.network.head_only:
+        load_features(context, audited.protected.network, sets.images, "", lambda share: None)
     outputs, split, logits = _match(audited, sets, settings, context)
-    attacker = Attacker(context, settings, outputs, split, _class_names(outputs, split, sets))
+    attacker = Attacker(context, settings, outputs, split, logits, _class_names(outputs, split, sets))
     choice = choose_attacks(attacker)
     checks.of_model(outputs, split, logits, context)
     rows, records = _attack(attacker, choice, sets, checks.warnings)

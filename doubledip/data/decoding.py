@@ -44,8 +44,8 @@ class ImageFiles:
         return decode_each([self.paths[row] for row in rows], use)
 
 
-def decode_each(paths: Sequence[str | Path], use: Callable[[Picture], T]) -> Iterator[T]:
-    """`use` of each file, in order, with a bounded number in memory. Faults are reported together."""
+def decode_each(paths: Sequence[str | Path], use: Callable[[Picture], T], held: int = 32) -> Iterator[T]:
+    """`use` of each file, in order, with `held` for each thread in memory. Faults are reported together."""
     faults: list[str] = []
 
     def work(part: Sequence[str | Path]) -> list[T]:
@@ -59,7 +59,7 @@ def decode_each(paths: Sequence[str | Path], use: Callable[[Picture], T]) -> Ite
         return results
 
     threads = min(os.cpu_count() or 1, 8)
-    step = min(len(paths) // threads + 1, 32)
+    step = min(len(paths) // threads + 1, held)
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(paths), threads * step):
             parts = [paths[at : at + step] for at in range(start, start + threads * step, step)]

@@ -68,12 +68,8 @@ def training_seconds(spec: ModelSpec, cpu: Cpu = USUAL_CPU) -> float:
     """For a head, this leaves out `feature_seconds`."""
     forward, share = forward_seconds(spec) / cpu.products, trained_share(spec)
     models = max(1, len(spec.references)) * spec.defense.cost(spec.head_only)
-    products = (
-        STEP_PASSES
-        * share
-        * forward
-        / (cpu.bfloat16 if spec.architecture.backbone in TRAINED_IN_BFLOAT16 else 1)
-    )
+    faster = cpu.bfloat16 if spec.architecture.backbone in TRAINED_IN_BFLOAT16 else 1
+    products = STEP_PASSES * share * forward / faster
     step = products + STEP_READS * trained_weights(spec) * SECONDS_PER_WEIGHT + 2e-6
     frozen = 0 if spec.head_only else spec.size * forward * (1 - share)
     return OVERHEAD_SECONDS + frozen + models * spec.recipe.epochs * spec.size * step

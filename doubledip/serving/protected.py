@@ -4,7 +4,6 @@ import copy
 import os
 import tempfile
 from collections import defaultdict
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from doubledip.models.pixels import to_tensor
 from doubledip.models.smoothing import Smoothed
 from doubledip.pipeline.release import as_served
 from doubledip.serving.folder import download, weights_file
-from doubledip.serving.queries import read_queries
+from doubledip.serving.queries import in_batches, read_queries
 from doubledip.spec import code
 from doubledip.spec.methods import parse_method
 from doubledip.storage.workspace import Workspace
@@ -85,9 +84,8 @@ class ProtectedModel:
 
     @torch.no_grad()
     def _answers(self, ask: Any, images: Any) -> np.ndarray:
-        pictures = read_queries(images, self.card)
         answers: dict[int, np.ndarray] = {}
-        while batch := list(islice(pictures, 256)):
+        for batch in in_batches(read_queries(images, self.card)):
             # Images that keep their own sizes and depths are asked about together with their like.
             alike: dict[object, dict[int, np.ndarray]] = defaultdict(dict)
             for number, picture in enumerate(batch, len(answers)):

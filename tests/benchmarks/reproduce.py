@@ -7,14 +7,16 @@ import sys
 
 from pages import finished_rows, interval, table, write_page
 
-from doubledip.reporting.paper import paper_figures
+from doubledip.reporting.paper import SWIN_TL2, paper_figures
 
 ATTACKS = ("gap", "bim", "hsj", "entropy", "span")
+AT_224 = {"backbone": "resnet18", "dataset": "gtsrb", "frozen": [40, 50, 60], "resolution": 224}
+AT_224 |= {"training.epochs": 15, "threshold": "direct", "smoothing.sigma": 0, "attacks": "gap"}
 
 
 def setting(row):
     frozen = row.frozen_count
-    name = "NTL" if frozen is None else f"TL-{frozen}"
+    name = "NTL" if frozen is None else "Swin-T TL-2" if frozen == SWIN_TL2 else f"TL-{frozen}"
     return f"{row.params['dataset']} {name}"
 
 
@@ -43,7 +45,7 @@ def shortfalls(row):
 
 
 def main(data):
-    rows = finished_rows("reproduction", data)
+    rows, large = finished_rows("reproduction", data), finished_rows("reproduction", data, AT_224)
     stage1 = sorted((row for row in rows if row.params["sigma"] == 0), key=lambda row: row.params["dataset"])
     direct, shadow = (
         [row for row in stage1 if row.params["threshold"] == way] for way in ("direct", "shadow")
@@ -55,6 +57,11 @@ def main(data):
         shadow=table(map(beside_paper, shadow)),
         shortfalls="\n".join(
             line for row in stage1 if row.frozen_count is not None for line in shortfalls(row)
+        ),
+        large=table(
+            {"Setting": setting(row), "Accuracy": f"{row.metrics['acc']:.1f} / {paper_figures(row)['acc']}"}
+            | {"gap": f"{row.metrics['asr_gap']:.1f}"}
+            for row in large
         ),
         curve=table(
             {"sigma": f"{row.params['sigma']:g}", "Accuracy": f"{row.metrics['acc']:.1f}"}

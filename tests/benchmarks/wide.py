@@ -1,73 +1,73 @@
-"""Times on inputs that nothing was tuned to.
+"""Times at default settings, on generated images that nothing was tuned to.
 
-python tests/benchmarks/wide.py sweeps     time, its estimate and memory, on other backbones and sizes
+python tests/benchmarks/wide.py sweeps     time, its estimate and memory, for several backbones and sizes
+python tests/benchmarks/wide.py avx2       the first of those, with oneDNN held to an older CPU's instructions
 python tests/benchmarks/wide.py commands   every command, from the shell and from Python
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
-import safetensors.torch
 from PIL import Image
 from scale import watched
-from sklearn.datasets import load_digits
 
 import doubledip
-from doubledip.models.bodies import random_body
-from doubledip.pipeline.cost import wall_seconds
+from doubledip.pipeline import cost
 
-HSJ = {"backbone": "resnet18", "size": 100, "resolution": 32}
+#: The backbone, the data, the training images, and the frozen layers.
 WIDE = [
-    {
-        "backbone": "resnet18",
-        "size": 1000,
-        "frozen": 50,
-        "training.epochs": 1,
-        "attacks": "bim",
-        "records": 4,
-    },
-    {"backbone": "resnet18", "size": 5000, "resolution": 32, "records": 50},
-    {"backbone": "swin_t", "size": 32, "records": 2},
-    {"backbone": "vgg19", "size": 12, "records": 1},
-    {"backbone": "facenet", "size": 64, "records": 4},
-    HSJ | {"records": 16, "attacks": [{"hsj": 200}]},
-    HSJ | {"records": 64, "attacks": [{"hsj": 200}]},
-    HSJ | {"records": 16, "attacks": [{"hsj": 800}]},
+    ("resnet18", "arrays.npz", 500, "head"),
+    ("resnet18", "arrays.npz", 5000, "head"),
+    ("resnet18", "files", 200, "head"),
+    ("dinov2", "files", 200, "head"),
+    ("swin_t", "files", 200, "head"),
+    ("resnet18", "arrays.npz", 50, 50),
 ]
 
 
-def sweeps(folder):
-    """Noisy digits stand in for the data, and generated weights for those of VGG-19 and FaceNet."""
-    random, digits = np.random.default_rng(0), load_digits()
-    picks = random.integers(0, len(digits.target), 10_300)
-    images = 14 * digits.images[picks].repeat(4, 1).repeat(4, 2)[..., None]
-    images = images + random.integers(0, 32, (len(picks), 32, 32, 3))
-    np.savez(folder / "data.npz", images=images.astype(np.uint8), labels=digits.target[picks])
-    for number, case in enumerate(WIDE):
-        sweep, file, home = dict(case), folder / "wide.yaml", folder / f"home{number}"
-        sweep["grid"] = {name: sweep.pop(name) for name in ("backbone", "size")} | {"dataset": "data.npz"}
-        if (name := case["backbone"]) in ("vgg19", "facenet"):
-            safetensors.torch.save_file(
-                random_body(name, 224, False, 0).state_dict(), folder / "w.safetensors"
-            )
-            sweep["weights"] = {name: "w.safetensors"}
-        file.write_text(json.dumps(sweep))
-        expected = wall_seconds(list(doubledip.plan(file, home=home)["core_seconds"]))[0]
+def generate(count, side, seed):
+    """Images of ten classes, each a pattern of its own under stronger blotches, with their labels."""
+    patterns, random = np.random.default_rng(0).normal(0, 15, (10, 16, 16, 3)), np.random.default_rng(seed)
+    for label in np.arange(count) % 10:
+        coarse = (128 + patterns[label] + random.normal(0, 40, (16, 16, 3))).clip(0, 255).astype(np.uint8)
+        yield Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC), label
+
+
+def write_files(folder, count, seed):
+    for number, (image, label) in enumerate(generate(count, 512, seed)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        image.save(folder / str(label) / f"{number}.jpg", quality=90)
+    return folder
+
+
+def sweeps(folder, cases=WIDE):
+    write_files(folder / "files", 400, seed=1)
+    for number, (backbone, data, size, frozen) in enumerate(cases):
+        images, labels = zip(*generate(2 * size, 32, seed=1), strict=True)
+        np.savez(folder / "arrays.npz", images=np.stack(images), labels=labels)
+        file, home = folder / "wide.yaml", folder / f"home{number}"
+        grid = {"backbone": backbone, "dataset": data, "size": size, "frozen": frozen}
+        file.write_text(json.dumps({"grid": grid}))
+        expected = cost.wall_seconds(list(doubledip.plan(file, home=home)["core_seconds"]))[0]
         seconds, _, peak = watched(file, home)
-        attacks = doubledip.results(file, home=home).filter(like="seconds_").sum(axis=None)
-        shown = ", ".join(f"{name} {value}" for name, value in case.items())
-        print(
-            f"| {shown} | {seconds:.0f} s | {expected:.0f} s | {attacks:.1f} s | {peak:,.0f} MB |", flush=True
-        )
+        shown = " | ".join(map(str, grid.values()))
+        print(f"| {shown} | {seconds:.0f} s | {expected:.0f} s | {peak:,.0f} MB |", flush=True)
+
+
+def avx2(folder):
+    with patch.dict(os.environ, ONEDNN_MAX_CPU_ISA="AVX2"), patch.object(cost, "this_cpu", cost.Cpu):
+        sweeps(folder, WIDE[:1])
 
 
 def commands(folder):
-    home, digits = folder / "home", load_digits()
+    home = folder / "home"
 
     def line(name, arguments, call=None):
         began = time.perf_counter()
@@ -101,28 +101,21 @@ def commands(folder):
         ["export", uri, model, "--home", home],
         lambda: doubledip.export(uri, folder / "again", home=home),
     )
-    images, sides = (digits.images * 255 / 16).astype(np.uint8), [folder / "a.npz", folder / "b.npz"]
-    files = [folder / f"{number}.png" for number in range(200)]
-    for file, image in zip(files, images, strict=False):
-        Image.fromarray(image).save(file)
-    line("`predict`, 200 files", ["predict", model, *files], lambda: doubledip.predict(model, files))
-    for file, part in zip(sides, (slice(200), slice(200, 400)), strict=True):
-        np.savez(file, images=images[part], labels=digits.target[part])
+    line("`clean`", ["clean", "--home", home], lambda: doubledip.clean(home=home))
+
+    scans, others = write_files(folder / "scans", 200, seed=1), write_files(folder / "others", 200, seed=2)
+    files, model = list(others.rglob("*.jpg")), folder / "protected"
+    line("`data`, 200 files", ["data", scans], lambda: doubledip.describe_data(scans))
+    protecting = ["protect", scans, "--out", model]
+    line("`protect`, 200 files", protecting, lambda: doubledip.protect(scans, folder / "protected again"))
     line(
-        "`audit`, `entropy` on 200 + 200",
-        [
-            "audit",
-            model,
-            "--members",
-            sides[0],
-            "--nonmembers",
-            sides[1],
-            "--attacks",
-            "entropy",
-            "--out",
-            folder / "audit",
-        ],
-        lambda: doubledip.audit(str(model), *sides, attacks="entropy"),
+        "`predict` with its model, 200 files",
+        ["predict", model, *files],
+        lambda: doubledip.predict(model, files),
+    )
+    auditing = ["audit", model, "--members", scans, "--nonmembers", others, "--out", folder / "audit"]
+    line(
+        "`audit` of its model, 200 + 200 files", auditing, lambda: doubledip.audit(str(model), scans, others)
     )
 
     grid = {
@@ -139,4 +132,4 @@ def commands(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"sweeps": sweeps, "commands": commands}[sys.argv[1]](Path(scratch))
+        {"sweeps": sweeps, "avx2": avx2, "commands": commands}[sys.argv[1]](Path(scratch))

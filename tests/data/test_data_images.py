@@ -4,6 +4,7 @@ from pictures import as_queried
 from PIL import Image
 
 from doubledip.errors import InputError
+from doubledip.serving.queries import in_batches
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.PPM", "a.bmp", "a.TIFF", "é à.webp"])
@@ -104,3 +105,8 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
     (tmp_path / "huge.ppm").write_text(f"P6 {side} {side} 255 ")
     with pytest.raises(InputError, match=r"huge\.ppm: over the limit of 80,000,000 pixels"):
         as_queried([tmp_path / "huge.ppm"], (8, 8))
+
+
+def test_a_batch_of_queries_holds_fewer_images_the_larger_they_are():
+    small, large = np.empty((32, 32, 3), np.uint8), np.empty((3000, 4000, 3), np.uint8)
+    assert [len(batch) for batch in in_batches(iter([small] * 500 + [large] * 3 + [small]))] == [501, 1, 1, 1]

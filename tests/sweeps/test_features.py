@@ -35,7 +35,7 @@ def test_defenses_and_seeds_share_the_features_and_get_the_same_numbers(tmp_path
 
     last = write_sweep(tmp_path, inputs, grid=grid | {"defense": "crossfit", "seed": 1}, **settings)
     alone = run_bare(last, tmp_path / "b", batch=16, workers=2)
-    assert numbers(together.tail(1).reset_index(drop=True)).equals(numbers(alone))
+    assert numbers(together.tail(1).reset_index(drop=True)) == numbers(alone)
 
 
 def test_attacks_of_one_query_share_their_noisy_copies(tmp_path, inputs, passed, monkeypatch):
