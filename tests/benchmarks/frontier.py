@@ -1,15 +1,11 @@
-"""Run what two cores can of the sweep `frontier`, and fill in docs/frontier.md and its plot.
+"""Run what two cores can of the sweep `frontier`, and fill in docs/frontier.md.
 
 python tests/benchmarks/frontier.py FOLDER_WITH_cifar10.npz_gtsrb.npz_AND_pneumoniamnist.npz [PART...]
 """
 
 import sys
 
-from pages import DOCS, data_file, finished_rows, interval, table, write_page
-
-from doubledip.reporting.drawing import report_style
-from doubledip.reporting.plots import plane
-from doubledip.reporting.pooling import pool
+from pages import data_file, finished_rows, interval, table, write_page
 
 SMALL = {"dataset": "cifar10", "seed": 1, "resolution": 48, "references": 16, "smoothing.samples": 1}
 TWO = {"defense": ["none", "crossfit"], "smoothing.sigma": 0}
@@ -29,8 +25,6 @@ def figures(row, attacks):
 def rivals(data):
     attacks = [{"bim": {"records": 50}}, "oslo", "distance", {"steal": 50}, *WITH_WEIGHTS]
     rows = finished_rows("frontier", data, SMALL | {"size": 200, "attacks": attacks})
-    with report_style():
-        plane(pool(rows), None, 55).savefig(DOCS / "frontier.png", dpi=110)
     return table(figures(row, ["bim", "oslo", "distance", "steal", *WITH_WEIGHTS]) for row in rows)
 
 
