@@ -102,7 +102,10 @@ def audits(folder, form):
     elif form == "onnx":
         assert_audits_alike(folder / "mine.onnx")
     else:
-        labels = audit(lambda images: module(images).argmax(1), attacks=[EVERY_ATTACK["hsj"]], records=2)
+        attacks = [EVERY_ATTACK["hsj"]]
+        labels = audit(
+            lambda images: module(images).argmax(1), attacks=attacks, records=2, public=public(folder)
+        )
         assert labels["acc"][0] == audit(module, attacks="gap", records=2)["acc"][0]
 
 

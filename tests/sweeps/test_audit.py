@@ -106,7 +106,8 @@ def test_a_bare_function_gets_label_only_attacks(linear, clean, named):
         return NAMES[numbers] if named else numbers
 
     sets = [(images, NAMES[labels] if named else labels) for images, labels in (MEMBERS, OTHERS)]
-    found = audit(classify, *sets, attacks=[{"hsj": {"queries": 100, "records": 10}}])
+    attacks = [{"hsj": {"queries": 100, "records": 10}}]
+    found = audit(classify, *sets, attacks=attacks, overrides={"public.backbone": "none"})
     assert found.results["acc"][0] == clean.results["acc"][0] and found.records["hsj"].count() == 20
     with pytest.raises(InputError, match="needs scores"):
         audit(classify, *sets, attacks="entropy")
@@ -157,11 +158,14 @@ def test_auto_takes_the_least_noise_that_hides_the_members_and_keeps_the_accurac
     assert auto["sigma_chosen"] == 0.005 and auto["asr"] < plain["asr"] - 5
 
 
-def test_a_recipe_guides_hsj_without_training_references(linear, inputs, monkeypatch, capsys):
+def test_a_recipe_or_a_public_backbone_guides_hsj_without_training_references(
+    linear, inputs, monkeypatch, capsys
+):
     imitated, imitate = [], attack_run.imitate
     monkeypatch.setattr(attack_run, "imitate", lambda *given: imitated.append(1) or imitate(*given))
     recipe = {"recipe.backbone": TINY, "recipe.weights": str(inputs / "tiny.safetensors")}
-    for overrides, count in (({}, 0), (recipe, 1)):
+    public = {name.replace("recipe", "public"): value for name, value in recipe.items()}
+    for overrides, count in (({"public.backbone": "none"}, 0), (recipe, 1), (public, 2)):
         found = audit(linear, attacks=[{"hsj": 30}], overrides=overrides | {"records": 4, "resolution": 32})
         assert len(imitated) == count and found.results["queries_hsj"][0] <= 30
     assert "reference models" not in capsys.readouterr().err
@@ -191,4 +195,5 @@ def test_a_file_and_an_mlflow_model_are_audited_alike_by_the_command(linear, cle
 
     example = np.zeros((2, 3, 8, 8), np.float32)
     mlflow.pytorch.save_model(linear, tmp_path / "logged", input_example=example, pip_requirements=[])
-    assert figures(audit(tmp_path / "logged")) == pytest.approx(figures(clean))
+    # An exported graph runs on other kernels, whose rounding can swap two records' distances.
+    assert figures(audit(tmp_path / "logged")) == pytest.approx(figures(clean), abs=0.05)

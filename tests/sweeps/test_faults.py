@@ -120,7 +120,7 @@ def gateway(port, upstream, fails):
             self.end_headers()
             self.wfile.write(payload)
 
-        do_GET = do_POST = do_PUT = relay
+        do_GET = do_POST = do_PATCH = do_PUT = relay
 
         def log_message(self, *_):
             pass

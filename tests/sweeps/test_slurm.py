@@ -63,7 +63,7 @@ def slurm(tmp_path):
 def test_a_job_that_is_cancelled_resumes_and_survives_a_requeue(slurm, inputs, tmp_path):
     home, log = tmp_path / "home", tmp_path / "job.log"
     resources = {"checkpoint_seconds": 0.2, "cpu": 1, "batch": 64}
-    file = write_sweep(tmp_path, inputs, grid={"frozen": 0}, training={"epochs": 100}, resources=resources)
+    file = write_sweep(tmp_path, inputs, grid={"frozen": 0}, training={"epochs": 800}, resources=resources)
     log.touch()
 
     def submit():
