@@ -94,7 +94,7 @@ def speed_up(module: nn.Module, answers: Callable[[], Tensor]) -> None:
         if type(layer) is Conv or Conv.can_replace(layer):
             conv: Any = sharing_copy(layer)
             conv.__class__ = Conv
-            vars(layer)["forward"] = FusedConv(conv, None, False, torch.float32).forward
+            vars(layer)["forward"] = FusedConv(conv, None, False).forward
         elif type(layer) is nn.Linear:
             vars(layer)["forward"] = partial(linear, weight=layer.weight, bias=layer.bias)
         else:

@@ -25,7 +25,7 @@ ONEDNN = torch.backends.mkldnn.is_available() and all(
 class FusedConv(nn.Module):
     """A convolution with the BatchNorm and the ReLU that follow it, if any, by the fastest kernel."""
 
-    def __init__(self, conv: Conv, norm: nn.BatchNorm2d | None, relu: bool, dtype: torch.dtype) -> None:
+    def __init__(self, conv: Conv, norm: nn.BatchNorm2d | None, relu: bool) -> None:
         super().__init__()
         self.conv, self.relu = sharing_copy(conv), relu
         if norm is not None:
@@ -33,7 +33,6 @@ class FusedConv(nn.Module):
             self.conv.weight, self.conv.bias = fuse_conv_bn_weights(
                 conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
             )
-        _cast(self.conv, dtype)
         #: Each kernel holds the weights in its own layout, which saves converting them at every call.
         self.kernels: dict[tuple[object, ...], Kernel] = {}
 
@@ -48,7 +47,7 @@ class FusedConv(nn.Module):
             # A tensor made in inference mode could not serve a later call that needs gradients.
             with torch.inference_mode(False):
                 self.kernels[key] = build(x)
-        x = self.kernels[key](x.to(self.conv.weight.dtype))
+        x = self.kernels[key](x)
         return x.relu() if self.relu and build != self._onednn else x
 
     def _dense(self, like: Tensor) -> Kernel:
@@ -97,11 +96,6 @@ class _Product(torch.autograd.Function):
         return _Product.apply(gradient, context.weight.T, None), None, None
 
 
-def _cast(layer: nn.Module, dtype: torch.dtype) -> None:
-    for name, tensor in list(layer.named_parameters()):
-        setattr(layer, name, nn.Parameter(tensor.to(dtype), requires_grad=False))
-
-
 def _with_fast_layers(part: Any, dtype: torch.dtype) -> Any:
     """A copy of a module that the graph does not look inside, such as a transformer."""
     if not isinstance(part, nn.Module):
@@ -110,7 +104,8 @@ def _with_fast_layers(part: Any, dtype: torch.dtype) -> Any:
     for layer in part.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = FastLinear
-            _cast(layer, dtype)
+            for name, tensor in list(layer.named_parameters()):
+                setattr(layer, name, nn.Parameter(tensor.to(dtype), requires_grad=False))
         elif isinstance(layer, Attention) and dtype != torch.float32:
             layer.fused_attn = False  # type: ignore[misc]  # In bfloat16, plain products are twice as fast.
     return part
@@ -144,5 +139,5 @@ def optimized(module: fx.GraphModule, dtype: torch.dtype = torch.float32) -> fx.
             norm = absorb(node, nn.BatchNorm2d)
             absorb(node, nn.Identity)  # timm's unused drop block.
             node.target = f"fused_{node.name}"
-            parts[node.target] = FusedConv(conv, norm, absorb(node, nn.ReLU) is not None, dtype)
+            parts[node.target] = FusedConv(conv, norm, absorb(node, nn.ReLU) is not None)
     return fx.GraphModule(parts, graph).eval()

@@ -23,7 +23,7 @@ class Network:
     `base` is the pretrained body's state, which is never changed. A trained model is a `State` that holds
     the rest: `head.weight`, `head.bias`, and each `body.*` tensor that training changed.
     `base_key` identifies `base`; networks that are given the same one share the features they compute.
-    `dtype` is the precision of the frozen part's matrix products.
+    `dtype` is the precision of the frozen part's linear layers. Only `dinov2` takes bfloat16.
     """
 
     def __init__(
@@ -78,10 +78,7 @@ class Network:
         return self.compute_trunk(images)
 
     def compute_trunk(self, images: Tensor) -> tuple[Tensor, ...]:
-        if self.dtype == torch.float32:
-            return self._fast_trunk(images)
-        with torch.autocast(self.device.type, self.dtype):
-            return tuple(part.float() for part in self._fast_trunk(images))
+        return self._fast_trunk(images)
 
     def tail(self, state: Mapping[str, Tensor]) -> fx.GraphModule:
         """From the trunk's output to features, with the tensors of `state`, which it does not copy."""

@@ -43,10 +43,9 @@ def test_the_classifier_matches_plain_models_in_value_and_gradient(lab, name, re
     assert (gradients[0] - gradients[1]).norm() < 2e-2 * gradients[1].norm()
 
 
-@pytest.mark.parametrize("name", ["resnet18", "dinov2"])
-def test_features_in_bfloat16_are_close_and_leave_the_weights_as_they_are(lab, name):
-    (rough,) = lab.network("head", name, dtype=torch.bfloat16).trunk(lab.pixels(0, 2))
-    (exact,) = lab.network("head", name).trunk(lab.pixels(0, 2))
+def test_features_in_bfloat16_are_close_and_leave_the_weights_as_they_are(lab):
+    (rough,) = lab.network("head", "dinov2", dtype=torch.bfloat16).trunk(lab.pixels(0, 2))
+    (exact,) = lab.network("head", "dinov2").trunk(lab.pixels(0, 2))
     assert rough.dtype == torch.float32 and 1e-4 < (rough - exact).norm() / exact.norm() < 0.05
 
 

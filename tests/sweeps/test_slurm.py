@@ -83,7 +83,9 @@ def test_a_job_that_is_cancelled_resumes_and_survives_a_requeue(slurm, inputs, t
         slurm.run(*command, job)
         wait_for(lambda: facts(job)["JobState"] == state, 120, log)
         assert_nothing_runs()
-        assert checkpoint() and list(doubledip.status(file, home=home)["status"]) == ["waiting"]
+        assert checkpoint()
+        # If Ray goes down first it takes the driver with it, whose claim then has to expire.
+        wait_for(lambda: list(doubledip.status(file, home=home)["status"]) == ["waiting"], 90, log)
 
     def assert_nothing_runs():
         wait_for(lambda: not any(re.search(r"\bray\b", line) for line in slurm.processes().values()), 20, log)
