@@ -43,7 +43,9 @@ def choose_attacks(attacker: Attacker) -> Choice:
         attack.check()
     attacks = list(settings.for_model(traits).attacks)
     bims, gradients = [attack for attack in attacks if isinstance(attack, Bim)], outputs.access == "gradients"
-    if gradients and (bims or not settings.attacks):
+    # A model that doubledip made from its own parts hides no gradient, and trying `bim` is slow.
+    ours = outputs.audited.protected and not outputs.audited.protected.card.code
+    if gradients and not ours and (bims or not settings.attacks):
         gradients = bim_works(outputs.model, attacker.split.starts[:TRIED_ON], attacker.context)
     if not gradients:
         if bims:

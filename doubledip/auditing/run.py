@@ -74,7 +74,8 @@ def run_audit(
         audited = replace(audited, preprocessing=audited.preprocessing.model_copy(update=read_at))
     cores = int(settings.resources.cpu or 0) or torch.get_num_threads()
     workers = cores if device.type == "cpu" and audited.differentiable else 1
-    context = Context(device, batch=settings.resources.batch or BATCH, threads=cores, workers=workers)
+    batch = settings.resources.batch or (audited.protected.batch if audited.protected else BATCH)
+    context = Context(device, batch=batch, threads=cores, workers=workers)
     if audited.protected and audited.protected.network.head_only:
         load_features(context, audited.protected.network, sets.images, "", lambda share: None)
     outputs, split, logits = _match(audited, sets, settings, context)

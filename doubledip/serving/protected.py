@@ -25,7 +25,8 @@ from doubledip.spec import code
 from doubledip.spec.methods import parse_method
 from doubledip.storage.workspace import Workspace
 
-BATCH = 32
+#: Images in a forward pass. A CPU is fastest with so few large ones that their activations stay in its cache.
+BATCH, BATCH_OF_LARGE, LARGE_SIDE = 32, 4, 160
 #: For loaders that take no arguments of ours, such as `mlflow models serve`.
 TRUST_CODE = "DOUBLEDIP_TRUST_CODE"
 
@@ -68,8 +69,10 @@ class ProtectedModel:
         defense = parse_method(card.defense or "none", Defense, DEFENSES)
         #: The model without its smoothing.
         self.unsmoothed = as_served(self.network, [self._trained], defense)
+        large = device.type == "cpu" and card.architecture.resolution >= LARGE_SIDE
+        self.batch = BATCH_OF_LARGE if large else BATCH
         self._smoothed = Smoothed(
-            self.unsmoothed, sigma=card.sigma, samples=card.samples, batch=BATCH, generator=None
+            self.unsmoothed, sigma=card.sigma, samples=card.samples, batch=self.batch, generator=None
         )
 
     def predict(self, images: Any) -> np.ndarray:

@@ -36,7 +36,7 @@ def disk_needed(inputs: Inputs, state: State) -> list[int]:
     needed = []
     for sizes in blobs:
         needed.append(round(sum(size for name, size in sizes.items() if name not in counted)))
-        counted |= sizes.keys()
+        counted.update(sizes)
     return needed
 
 

@@ -113,9 +113,12 @@ def commands(folder):
         ["predict", model, *files],
         lambda: doubledip.predict(model, files),
     )
-    auditing = ["audit", model, "--members", scans, "--nonmembers", others, "--out", folder / "audit"]
+    # The model learns little from these images, which would stop the audit.
+    auditing = ["audit", model, "--members", scans, "--nonmembers", others, "--set", "checks=false"]
     line(
-        "`audit` of its model, 200 + 200 files", auditing, lambda: doubledip.audit(str(model), scans, others)
+        "`audit` of its model, 200 + 200 files",
+        [*auditing, "--out", folder / "audit"],
+        lambda: doubledip.audit(str(model), scans, others, overrides={"checks": False}),
     )
 
     grid = {
