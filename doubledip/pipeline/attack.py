@@ -70,9 +70,8 @@ def run_attack(
     if attack.all_at_once:
         return _finish(step, _attack_all(step, attacked, attack, target, records), began)
     if attack.asks_once and not attacked.trained_share:
-        each = (
-            samples * attacked.forward_seconds
-        )  # Equal chunks get equal noise, and so share their features.
+        # Equal chunks get equal noise, and so share their features.
+        each = samples * attacked.forward_seconds
     size, split = chunk_size(each, len(records), context.device), attacked.split
     if attack.wants_surrogate and (backbone := attacked.backbone()):
         target = target.imitated(backbone, split.starts, seed_of(attacked.split_name, sigma))

@@ -56,9 +56,7 @@ class ProtectedModel:
         self._build(exact_device(gpu=gpu))
 
     def on(self, device: torch.device) -> "ProtectedModel":
-        """This model, or a copy of it if it is on another device."""
-        if device == self.device:
-            return self
+        """A copy on `device`. What an audit has it remember of the records stays out of this one."""
         moved = copy.copy(self)
         moved._build(device)
         return moved
