@@ -4,8 +4,10 @@ import pytest
 import torch
 
 from doubledip.models import inference
+from doubledip.models.device import fast_dtype
 from doubledip.models.layers import Conv
 from doubledip.models.memo import Memo
+from doubledip.models.network import Network
 
 
 def made_up_state(lab, network, seed):
@@ -43,9 +45,13 @@ def test_the_classifier_matches_plain_models_in_value_and_gradient(lab, name, re
     assert (gradients[0] - gradients[1]).norm() < 2e-2 * gradients[1].norm()
 
 
+@pytest.mark.skipif(fast_dtype(torch.device("cpu")) == torch.float32, reason="this CPU has no bfloat16")
 def test_features_in_bfloat16_are_close_and_leave_the_weights_as_they_are(lab):
-    (rough,) = lab.network("head", "dinov2", dtype=torch.bfloat16).trunk(lab.pixels(0, 2))
-    (exact,) = lab.network("head", "dinov2").trunk(lab.pixels(0, 2))
+    # Untrained blocks are scaled almost to nothing, which would hide their rounding.
+    base = {name: t.clone().fill_(0.5) if "gamma" in name else t for name, t in lab.base("dinov2").items()}
+    shape = lab.network("head", "dinov2").architecture
+    (rough,) = Network(shape, base, "cpu", dtype=torch.bfloat16).trunk(lab.pixels(0, 2))
+    (exact,) = Network(shape, base, "cpu").trunk(lab.pixels(0, 2))
     assert rough.dtype == torch.float32 and 1e-4 < (rough - exact).norm() / exact.norm() < 0.05
 
 

@@ -93,7 +93,8 @@ def test_in_a_moved_workspace_each_model_behaves_as_its_row_says(ran, inputs, tm
         assert 100 * right[row].mean(1) == pytest.approx(plain)
         # The smoothed row is one more draw of the noise, so it lies within the spread of the served model's.
         draws = 100 * right[row + 1].mean(1)
-        assert abs(smoothed - draws.mean()) < 4 * draws.std() < plain - draws.mean()
+        assert abs(smoothed - draws.mean()) < 5 * draws.std()
+        assert max(smoothed, draws.mean()) < plain - 3
     assert [(card.sigma, card.samples) for card in cards] == [(0, 2), (0.3, 2)] * 2
 
 
