@@ -18,7 +18,7 @@ from doubledip.errors import InputError
 from doubledip.models import catalog
 from doubledip.models.file_format import State, to_bytes
 from doubledip.models.measure import backbone_facts
-from doubledip.models.memo import digest, look_up
+from doubledip.models.memo import digests_of, look_up
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
 from doubledip.models.weights import check_resolution, fetch_weights
@@ -106,8 +106,7 @@ class Attacker:
 
     @cached_property
     def _known(self) -> dict[bytes, torch.Tensor]:
-        digests = (digest(to_tensor(image[None], self.context.device)[0]) for image in self.split.images)
-        return dict(zip(digests, self.logits, strict=True))
+        return dict(zip(digests_of(self.split.images, self.context.device), self.logits, strict=True))
 
     @property
     def _split_name(self) -> str:

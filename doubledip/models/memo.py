@@ -4,14 +4,22 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 
+import numpy as np
 import torch
 import xxhash
 from torch import Tensor
+
+from doubledip.models.pixels import to_tensor
 
 
 def digest(pixels: Tensor) -> bytes:
     """16 bytes that identify the pixels of one image, or of a batch."""
     return xxhash.xxh3_128_digest(pixels.detach().cpu().contiguous().numpy().data, seed=pixels.shape[-1])
+
+
+def digests_of(images: np.ndarray, device: torch.device) -> list[bytes]:
+    """The digest of each stored image, as a model on `device` is given it."""
+    return [digest(to_tensor(image[None], device)[0]) for image in images]
 
 
 def look_up(known: Mapping[bytes, Tensor], images: Tensor) -> Tensor | None:

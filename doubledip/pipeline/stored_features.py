@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from doubledip.models.file_format import from_bytes, to_bytes
-from doubledip.models.memo import digest
+from doubledip.models.memo import digests_of
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
 from doubledip.pipeline.context import Context
@@ -34,7 +34,7 @@ def load_features(
     `fingerprint` is that of the dataset, with which `clean` deletes them. `report` is told the share done.
     """
     folder, store = names.features(fingerprint, network.trunk_identity), context.store
-    digests = [digest(to_tensor(image[None], context.device)[0]) for image in images]
+    digests = digests_of(images, context.device)
     places, known, seen = {each: place for place, each in enumerate(digests)}, network.known, set[str]()
 
     def read_new_pieces() -> None:
