@@ -45,6 +45,10 @@ class Attack(Method):
     all_at_once: ClassVar[bool] = False
     #: Whether it takes their gradients, which needs far more of a GPU's memory.
     differentiates_references: ClassVar[bool] = False
+    #: Whether it explores with `chunk.target.roughly()`, and so gains from a model that bears rounding.
+    explores_roughly: ClassVar[bool] = False
+    #: Whether it runs `span`'s linear algebra, which `plan` counts apart from forward passes.
+    solves_span: ClassVar[bool] = False
     #: Whether it is skipped at sigma 0.
     needs_smoothing: ClassVar[bool] = False
     #: The score above which a record is called a member, where the attack has no threshold to choose.

@@ -4,9 +4,11 @@ HopSkipJump probes around a boundary point, steps along the signed sum of the pr
 the boundary. Here the three are interleaved, so that no query goes to bisection: each answer turns the
 perturbation towards or away from its probe, and shortens it if the label flipped or lengthens it if not.
 Where the backbone is public, the walk starts from the best that an imitation of the target transfers to it.
+It may explore in bfloat16, but each distance that it reports is to an image that the exact model mislabels.
 """
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -51,6 +53,7 @@ class Hsj(Attack):
 
     shorthand = "queries"
     is_distance = True
+    explores_roughly = True
 
     queries: int = Field(1000, ge=10, le=10_000_000)
     #: `guided` first follows the public backbone's gradients. `published` probes with white noise.
@@ -74,13 +77,18 @@ class Hsj(Attack):
         starts, started = find_starts(chunk, rows)
         found = chunk.images.new_full(rows.shape, math.inf)
         if started.any():
-            rows_left, change = rows[started], (starts - chunk.images[rows])[started]
+            rows_left, first = rows[started], (starts - chunk.images[rows])[started]
             subspace = Subspace(chunk, white=self.sampling == "published")
-            change, _ = search_line(chunk, rows_left, change, flips=True, stride=1, tolerance=0.3)
+            rough = replace(chunk, target=chunk.target.roughly())
+            change, _ = search_line(rough, rows_left, first, flips=True, stride=1, tolerance=0.3)
             if chunk.surrogate:
-                change = _follow_surrogate(chunk, rows_left, change)
-            change = _try_shortcuts(chunk, rows_left, change, subspace)
-            found[started] = _walk(chunk, rows_left, change, subspace)
+                change = _follow_surrogate(rough, rows_left, change)
+            change = _try_shortcuts(rough, rows_left, change, subspace)
+            shortest, last = _walk(rough, rows_left, change, subspace)
+            if rough.target is not chunk.target:
+                shortest = torch.where(per_image(_flips(chunk, rows_left, shortest)), shortest, first)
+            last, flipped = search_line(chunk, rows_left, last, flips=False, stride=0.06, tolerance=0.002)
+            found[started] = norm(shortest).minimum(norm(last).where(flipped, math.inf))
         return distances(chunk, rows, found, 2)
 
 
@@ -129,11 +137,12 @@ def _try_shortcuts(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subs
     return change
 
 
-def _walk(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Subspace) -> Tensor:
-    """Follow the boundary towards each record while its budget lasts; the least distance seen to flip."""
-    oracle, images = chunk.target, chunk.images[rows]
-    nearest = norm(change)
-    along, radius = unit(change), 0.85 * nearest
+def _walk(
+    chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Subspace
+) -> tuple[Tensor, Tensor]:
+    """Follow the boundary while the budget lasts: the shortest change seen to flip, and the last one."""
+    oracle, images, shortest = chunk.target, chunk.images[rows], change.clone()
+    along, radius = unit(change), 0.85 * norm(change)
     # A shorter probe would move a smoothed model's answer less than its own noise does.
     least_reach = oracle.jitter * math.sqrt(subspace.dimensions)
     left = oracle.budget - oracle.queries[rows] - _closing(oracle) * oracle.votes
@@ -151,15 +160,20 @@ def _walk(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor, subspace: Sub
             / math.sqrt((1 + probed / SETTLING) * (1 + probed / (LATE * subspace.dimensions)))
         )
         along[todo] = unit(heading + TURN * (per_image(steps) * sideways).sum(0))
-        radius[todo] = (length * torch.exp(-RESIZE * steps.sum(0))).minimum(2 * nearest[todo])
+        radius[todo] = (length * torch.exp(-RESIZE * steps.sum(0))).minimum(2 * norm(shortest[todo]))
         if not oracle.jitter:  # one answer of a smoothed model proves nothing
-            nearest[todo] = nearest[todo].minimum(
-                norm(probes - origin).masked_fill(correct, math.inf).amin(0)
-            )
-    change, flipped = search_line(
-        chunk, rows, per_image(radius) * along, flips=False, stride=0.06, tolerance=0.002
-    )
-    return nearest.minimum(norm(change).where(flipped, math.inf))
+            for tried, kept in zip(probes - origin, correct, strict=True):
+                shorter = ~kept & (norm(tried) < norm(shortest[todo]))
+                shortest[todo] = torch.where(per_image(shorter), tried, shortest[todo])
+    return shortest, per_image(radius) * along
+
+
+def _flips(chunk: Chunk[LabelOracle], rows: Tensor, change: Tensor) -> Tensor:
+    """Whether each change flips its record's label; False where no query is left to tell."""
+    flipped = chunk.target.can_ask(rows)
+    if len(asked := flipped.nonzero()[:, 0]):
+        flipped[asked] = chunk.target.flipped(chunk.images[rows[asked]] + change[asked], rows[asked])
+    return flipped
 
 
 def _closing(oracle: LabelOracle) -> int:

@@ -1,12 +1,13 @@
 """What an attack is given: its records, and models that answer only what its access allows."""
 
+import copy
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
 from doubledip.lazy import Tensor, torch
-from doubledip.models.smoothing import LOG_ZERO, Smoothed
+from doubledip.models.smoothing import LOG_ZERO, Model, Smoothed
 
 #: Repeats of each decisive query to a smoothed model.
 VOTES = 3
@@ -23,8 +24,16 @@ class BudgetExceeded(RuntimeError):
 class LabelOracle:
     """Labels from M models. Image i of a query is charged to record `rows[i]`; by default, to record i."""
 
-    def __init__(self, model: Smoothed, truth: Tensor, *, budget: int, stop_early: bool = True) -> None:
-        self._model = model
+    def __init__(
+        self,
+        model: Smoothed,
+        truth: Tensor,
+        *,
+        budget: int,
+        stop_early: bool = True,
+        rough: Model | None = None,
+    ) -> None:
+        self._model, self._rough = model, rough
         self._truth = truth
         self._stop_early = stop_early
         self.budget = budget
@@ -39,6 +48,14 @@ class LabelOracle:
     def classes(self) -> int:
         """How many labels there are; known from the first answer on."""
         return self._model.classes
+
+    def roughly(self) -> Self:
+        """An oracle on the same budget that is faster, but may err near the boundary; or else this one."""
+        if self._rough is None:
+            return self
+        other = copy.copy(self)
+        other._model = self._model.with_model(self._rough)
+        return other
 
     def labels(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
         """The label that each model gives each image, [M, B]."""
@@ -78,7 +95,7 @@ class LabelOracle:
         spent = self.queries + (1 if rows is None else rows.bincount(minlength=len(self.queries)))
         if spent.max() > self.budget:
             raise BudgetExceeded(f"the attack went over its budget of {self.budget} queries per record")
-        self.queries = spent
+        self.queries.copy_(spent)
 
 
 class ScoreOracle(LabelOracle):

@@ -12,6 +12,7 @@ from doubledip.attacks.oracles import Chunk, GradientOracle, LabelOracle, Measur
 from doubledip.attacks.surrogate import Backbone, imitate
 from doubledip.errors import InputError
 from doubledip.models.pixels import to_tensor
+from doubledip.models.rough import roughly
 from doubledip.models.smoothing import Model, Smoothed
 from doubledip.spec.keys import seed_of
 
@@ -36,6 +37,8 @@ class Target:
     device: torch.device | str
     references: Model | None = None
     surrogate: Model | None = None
+    #: Whether the model is nearly the same in bfloat16.
+    bears_rounding: bool = False
     #: For attacks on all the records at once: the model's weights, and the public backbone.
     weights: Weights | None = None
     backbone: Backbone | None = None
@@ -45,7 +48,10 @@ class Target:
         return Smoothed(model, sigma=self.sigma, samples=self.samples, batch=self.batch, generator=noise)
 
     def imitated(self, backbone: Backbone, spare: np.ndarray, seed: int) -> "Target":
-        return replace(self, surrogate=imitate(self.smoothed(self.model, seed), backbone, spare, self.device))
+        model, backbone = (
+            map(roughly, (self.model, backbone)) if self.bears_rounding else (self.model, backbone)
+        )
+        return replace(self, surrogate=imitate(self.smoothed(model, seed), backbone, spare, self.device))
 
 
 def measure(
@@ -67,6 +73,7 @@ def measure(
         truth,
         budget=attack.budget,
         stop_early=not attack.needs_references,
+        rough=roughly(target.model) if target.bears_rounding else None,
     )
     references = trained_on = surrogate = None
     if attack.needs_references:

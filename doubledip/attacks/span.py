@@ -19,6 +19,7 @@ class Span(Attack):
     shorthand = "share"
     access = "weights"
     all_at_once = True
+    solves_span = True
 
     #: The share of the records that the attacker holds. Each record is scored by an attacker who holds it.
     share: float = Field(1.0, ge=0.01, le=1)

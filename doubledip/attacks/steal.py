@@ -19,6 +19,7 @@ class Steal(Attack):
 
     shorthand = "queries"
     all_at_once = True
+    solves_span = True
 
     #: The queries in all are at most this many times the number of records that are scored.
     queries: int = Field(100, ge=1, le=1_000_000)
@@ -29,7 +30,7 @@ class Steal(Attack):
 
     @property
     def cost(self) -> float:
-        return 1.2 * self.queries  # The attacker also runs the backbone on some of its queries.
+        return self.queries
 
     def obstacle(self, model: ModelTraits) -> str | None:
         if not model.public_trunk:

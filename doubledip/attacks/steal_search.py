@@ -25,6 +25,13 @@ STRIDE = 1.5
 Lines = Callable[[Tensor], Tensor]
 
 
+class Ends(NamedTuple):
+    """The images at one end of B lines."""
+
+    labels: Tensor
+    features: Tensor
+
+
 class Boundary(NamedTuple):
     """M points at which the model is undecided between two classes."""
 
@@ -60,9 +67,8 @@ class BoundarySearch:
         while count := min(BLOCK, self.target.shared_budget // steps):
             start = self._draw(_favour_rare(labels), count)
             end = self._draw(_favour_rare(labels) * (labels != labels[start, None]), 1)[:, 0]
-            point, error, rival = search(
-                self._lines(ends[start], ends[end]), labels[start], labels[end], steps
-            )
+            first, last = (Ends(labels[some], features[some]) for some in (start, end))
+            point, error, rival = search(self._lines(ends[start], ends[end]), first, last, steps)
             found.append(
                 (point, error, features[start] - features[end], torch.stack([labels[start], rival], 1))
             )
@@ -109,23 +115,24 @@ class BoundarySearch:
         dithered, change = start + self._uniform(*start.shape), end.float() - start
         return lambda position: (dithered + per_image(position) * change).floor().clamp(0, 255) / 255
 
-    def _bisect(self, lines: Lines, own: Tensor, rival: Tensor, steps: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _bisect(self, lines: Lines, start: Ends, end: Ends, steps: int) -> tuple[Tensor, Tensor, Tensor]:
+        own, rival, inner, outer = start.labels, end.labels, start.features, end.features
         low, high = torch.zeros_like(own).float(), torch.ones_like(own).float()
         for _ in range(steps):
-            middle = (low + high) / 2
-            answer = self.target.shared_labels(lines(middle))
+            images = lines(middle := (low + high) / 2)
+            # The model has just passed these images through the same backbone, which remembers them.
+            answer, features = self.target.shared_labels(images), self._features(images)
             kept = answer == own
             low, high, rival = middle.where(kept, low), high.where(kept, middle), rival.where(kept, answer)
-        inner, outer = self._features(lines(low)), self._features(lines(high))
+            inner, outer = features.where(kept[:, None], inner), outer.where(kept[:, None], features)
         return (inner + outer) / 2, (inner - outer) / 12**0.5, rival
 
-    def _staircase(
-        self, lines: Lines, own: Tensor, rival: Tensor, steps: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _staircase(self, lines: Lines, start: Ends, end: Ends, steps: int) -> tuple[Tensor, Tensor, Tensor]:
         """Step towards the other side after every answer, and average the features of the images visited.
 
         Such a walk stays where both answers are equally likely, so its average pools all of them.
         """
+        own, rival = start.labels, end.labels
         position, pooled = torch.full_like(own, 0.5, dtype=torch.float32), steps - len(APPROACH)
         sums, rivals = position.new_zeros(2, len(own), self.width), [rival]
         for step, size in enumerate([*APPROACH, *[STRIDE * self.target.jitter] * pooled], -len(APPROACH)):

@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -12,7 +12,7 @@ from doubledip.attacks.all_records import Weights
 from doubledip.attacks.base import ModelTraits
 from doubledip.attacks.last_layer import last_layer
 from doubledip.auditing.outputs import Outputs
-from doubledip.auditing.pretrained import Ancestry, inputs_of, trace_ancestry
+from doubledip.auditing.pretrained import Ancestry, split_at, trace_ancestry
 from doubledip.auditing.settings import AuditSettings, ReferenceRecipe
 from doubledip.errors import InputError
 from doubledip.models import catalog
@@ -21,6 +21,7 @@ from doubledip.models.measure import backbone_facts
 from doubledip.models.memo import digests_of, look_up
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
+from doubledip.models.smoothing import Model
 from doubledip.models.weights import check_resolution, fetch_weights
 from doubledip.pipeline.attacked import AttackedModel, References, weights_of
 from doubledip.pipeline.context import Context
@@ -73,20 +74,21 @@ class Attacker:
     def attacked(self, references: bool) -> AttackedModel:
         """The model with all that is known of it. With `references`, this trains them."""
         found = AttackedModel(
-            self._answer,
+            partial(self._answer, self.outputs.model),
             "audited",
             self.split,
             self._split_name,
             FORWARD_SECONDS,
             weights=lambda: self._weights,
+            in_torch=self._weights is not None,
         )
         if trainable := self._trainable:
             found = replace(found, backbone=trainable.network.public_features)
         if protected := self.outputs.audited.protected:
             found = replace(found, backbone=protected.network.public_features)
         elif head := self._ancestry.only_trained:
-            features = inputs_of(head, self.outputs.model)
-            found = replace(found, backbone=lambda: features)
+            model, features = split_at(head, self.outputs.model, self.logits.shape[1])
+            found = replace(found, model=partial(self._answer, model), backbone=lambda: features)
         if not (references and trainable):
             return found
         count, shown = self.settings.references, trainable.spec.architecture.backbone
@@ -99,10 +101,10 @@ class Attacker:
         specs = trainable.spec.reference_specs(count)
         return replace(found, references=References.train(self.context, specs, trainable.network, self.split))
 
-    def _answer(self, images: torch.Tensor) -> torch.Tensor:
+    def _answer(self, model: Model, images: torch.Tensor) -> torch.Tensor:
         """The model's logits. It has been asked about the records themselves already."""
         known = None if images.requires_grad else look_up(self._known, images)
-        return self.outputs.model(images) if known is None else known[None]
+        return model(images) if known is None else known[None]
 
     @cached_property
     def _known(self) -> dict[bytes, torch.Tensor]:

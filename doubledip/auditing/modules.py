@@ -5,7 +5,6 @@ import runpy
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from doubledip.errors import InputError, suggest
-from doubledip.models.inference import FusedConv, linear, sharing_copy
+from doubledip.models.inference import FastLinear, FusedConv, sharing_copy
 from doubledip.models.layers import Conv
 
 
@@ -96,7 +95,7 @@ def speed_up(module: nn.Module, answers: Callable[[], Tensor]) -> None:
             conv.__class__ = Conv
             vars(layer)["forward"] = FusedConv(conv, None, False).forward
         elif type(layer) is nn.Linear:
-            vars(layer)["forward"] = partial(linear, weight=layer.weight, bias=layer.bias)
+            vars(layer)["forward"] = FastLinear.of(layer).forward
         else:
             continue
         changed.append(layer)

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
 from doubledip.attacks.surrogate import Backbone
+from doubledip.models.device import dtype_in_use
+from doubledip.models.memo import Memo
 from doubledip.models.smoothing import Model
 
 #: A layer comes from a public one if its filters are typically this alike, by their cosine.
@@ -48,18 +50,26 @@ def trace_ancestry(module: nn.Module, public: Mapping[str, Tensor]) -> Ancestry:
     return Ancestry(initial, changed[0] if initial and changed == [*layers.values()][-1:] else None)
 
 
-def inputs_of(head: nn.Module, model: Model) -> Backbone:
-    """From images to the features that the model gives its head."""
-    listening = threading.local()
+def split_at(head: nn.Module, model: Model, classes: int) -> tuple[Model, Backbone]:
+    """The model, and the features that it gives its head. Asking both about a batch takes one pass."""
+    listening, memo = threading.local(), Memo(max_bytes=64 * 2**20)
 
     def keep(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         getattr(listening, "inputs", []).append(inputs[0])
 
-    def features(images: Tensor) -> Tensor:
+    def compute(images: Tensor) -> Tensor:
         listening.inputs = []
-        model(images)
+        logits = model(images)[0]
         # A graph with a fixed batch calls its head several times, and fills up the last batch.
-        return torch.cat(vars(listening).pop("inputs"))[: len(images)].flatten(1)
+        features = torch.cat(vars(listening).pop("inputs"))[: len(images)].flatten(1)
+        return torch.cat([logits, features.float()], 1)
+
+    def both(images: Tensor) -> Tensor:
+        return (
+            compute(images)
+            if images.requires_grad
+            else memo.features(dtype_in_use(images.device), images, compute)
+        )
 
     head.register_forward_pre_hook(keep)
-    return features
+    return lambda images: both(images)[None, :, :classes], lambda images: both(images)[:, classes:]

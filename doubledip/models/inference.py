@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from timm.layers import Attention
 from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from doubledip.models.device import computing_in, dtype_in_use
 from doubledip.models.layers import Conv
 
 M = TypeVar("M", bound=nn.Module)
@@ -37,44 +39,71 @@ class FusedConv(nn.Module):
         self.kernels: dict[tuple[object, ...], Kernel] = {}
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x.to(dtype_in_use(x.device))
         if self.conv.dense_weight(x) is not None:
             build = self._dense
         elif x.is_cpu and not x.requires_grad and ONEDNN:
             build = self._onednn
         else:
-            build = self._channels_last
-        if (key := (build.__name__, x.shape[2:])) not in self.kernels:
+            build = self._plain
+        if (key := (build.__name__, x.shape[2:], x.dtype)) not in self.kernels:
             # A tensor made in inference mode could not serve a later call that needs gradients.
             with torch.inference_mode(False):
-                self.kernels[key] = build(x)
+                bias = None if self.conv.bias is None else self.conv.bias.to(x.dtype)
+                self.kernels[key] = build(x, bias)
         x = self.kernels[key](x)
         return x.relu() if self.relu and build != self._onednn else x
 
-    def _dense(self, like: Tensor) -> Kernel:
-        dense_weight, bias = self.conv.dense_weight(like), self.conv.bias
+    def _dense(self, like: Tensor, bias: Tensor | None) -> Kernel:
+        dense_weight = self.conv.dense_weight(like)
         assert dense_weight is not None
-        weight = dense_weight.flatten(1).contiguous()
+        weight = dense_weight.flatten(1).to(like.dtype).contiguous()
         return lambda x: nn.functional.linear(x.flatten(1), weight, bias)[:, :, None, None]
 
-    def _onednn(self, like: Tensor) -> Kernel:
+    def _onednn(self, like: Tensor, bias: Tensor | None) -> Kernel:
         conv, activation = self.conv, "relu" if self.relu else "none"
-        geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-        weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight, *geometry, [32, *like.shape[1:]])
+        geometry, shape = (conv.padding, conv.stride, conv.dilation, conv.groups), [32, *like.shape[1:]]
+        weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight.to(like.dtype), *geometry, shape)
         return lambda x: torch.ops.mkldnn._convolution_pointwise(
-            x.contiguous(memory_format=torch.channels_last), weight, conv.bias, *geometry, activation, [], ""
+            x.contiguous(memory_format=torch.channels_last), weight, bias, *geometry, activation, [], ""
         )
 
-    def _channels_last(self, like: Tensor) -> Kernel:
-        conv = self.conv
-        weight = conv.weight.contiguous(memory_format=torch.channels_last)
-        return lambda x: nn.functional.conv2d(x, weight, conv.bias, conv.stride, conv.padding)
+    def _plain(self, like: Tensor, bias: Tensor | None) -> Kernel:
+        # Only a GPU's float32 kernels are faster with the channels first.
+        first = like.dtype == torch.float32 and not like.is_cpu
+        conv, layout = self.conv, torch.contiguous_format if first else torch.channels_last
+        weight = conv.weight.to(like.dtype).contiguous(memory_format=layout)
+        return lambda x: nn.functional.conv2d(x, weight, bias, conv.stride, conv.padding)
 
 
 class FastLinear(nn.Linear):
     """A linear layer whose weights need no gradient."""
 
+    @classmethod
+    def of(cls, layer: nn.Linear) -> "FastLinear":
+        fast: Any = sharing_copy(layer)
+        fast.__class__ = cls
+        return fast
+
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x.to(self.weight.dtype), self.weight, self.bias)
+        # Only a transformer's many tokens are worth rounding. A head gets one row for each image.
+        if x.ndim > 2 and dtype_in_use(x.device) == torch.bfloat16:
+            return linear(x.bfloat16(), *self._rounded)
+        with computing_in(torch.float32, x.device):
+            return linear(x.float(), self.weight, self.bias)
+
+    @cached_property
+    def _rounded(self) -> list[Tensor]:
+        with torch.inference_mode(False):
+            return [tensor.bfloat16() for tensor in self.parameters()]
+
+
+class FastAttention(Attention):
+    """In bfloat16 on a CPU, plain products are twice as fast as torch's fused attention."""
+
+    @property
+    def fused_attn(self) -> bool:  # type: ignore[misc]
+        return not torch.is_autocast_enabled("cpu")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -96,18 +125,13 @@ class _Product(torch.autograd.Function):
         return _Product.apply(gradient, context.weight.T, None), None, None
 
 
-def _with_fast_layers(part: Any, dtype: torch.dtype) -> Any:
+def _with_fast_layers(part: Any) -> Any:
     """A copy of a module that the graph does not look inside, such as a transformer."""
     if not isinstance(part, nn.Module):
         return part
     part = sharing_copy(part)
     for layer in part.modules():
-        if type(layer) is nn.Linear:
-            layer.__class__ = FastLinear
-            for name, tensor in list(layer.named_parameters()):
-                setattr(layer, name, nn.Parameter(tensor.to(dtype), requires_grad=False))
-        elif isinstance(layer, Attention) and dtype != torch.float32:
-            layer.fused_attn = False  # type: ignore[misc]  # In bfloat16, plain products are twice as fast.
+        layer.__class__ = {nn.Linear: FastLinear, Attention: FastAttention}.get(type(layer), type(layer))
     return part
 
 
@@ -116,11 +140,11 @@ def sharing_copy(module: M) -> M:
     return copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
 
 
-def optimized(module: fx.GraphModule, dtype: torch.dtype = torch.float32) -> fx.GraphModule:
+def optimized(module: fx.GraphModule) -> fx.GraphModule:
     """The same function as `module` in eval mode, faster. Its parameters must not require gradients."""
     graph = copy.deepcopy(module.graph)
     parts = {
-        node.target: _with_fast_layers(attrgetter(node.target)(module), dtype)
+        node.target: _with_fast_layers(attrgetter(node.target)(module))
         for node in graph.nodes
         if node.op in ("call_module", "get_attr")
     }

@@ -8,6 +8,8 @@ from timm.models.vgg import ConvMlp
 from torch import Tensor, nn
 from torch.nn import functional
 
+from doubledip.models.device import computing_in
+
 
 class Prepare(nn.Module):
     """From the dataset's own pixels in [0, 1] to what the backbone expects."""
@@ -25,7 +27,8 @@ class Prepare(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.resize((images - self.mean) / self.std)
+        with computing_in(torch.float32, images.device):
+            return self.resize((images - self.mean) / self.std)
 
     def resize(self, images: Tensor) -> Tensor:
         if images.shape[-2:] == self.size:

@@ -13,7 +13,7 @@ from doubledip.models.pixels import to_tensor
 
 
 def digest(pixels: Tensor) -> bytes:
-    """16 bytes that identify the pixels of one image, or of a batch."""
+    """16 bytes that identify the pixels of one image."""
     return xxhash.xxh3_128_digest(pixels.detach().cpu().contiguous().numpy().data, seed=pixels.shape[-1])
 
 
@@ -32,6 +32,16 @@ def look_up(known: Mapping[bytes, Tensor], images: Tensor) -> Tensor | None:
     return torch.stack(rows).to(images.device)
 
 
+def _batch_digest(images: Tensor) -> bytes:
+    """A GPU first folds each image into a number, since copying large ones takes as long as their pass."""
+    if not images.is_cuda:
+        return digest(images)
+    bits = images.flatten(1).contiguous().view(torch.int32)
+    generator = torch.Generator(images.device).manual_seed(0)
+    factors = torch.randint(2**62, bits.shape[1:], generator=generator, device=images.device)
+    return digest((bits * (2 * factors + 1)).sum(1))
+
+
 class Memo:
     """A thread-safe cache of features by batch of images, which forgets the least recently used first.
 
@@ -44,15 +54,16 @@ class Memo:
         self._lock = threading.Lock()
 
     def features(self, network: Hashable, images: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
-        key = (network, images.shape, digest(images))
+        key = (network, images.shape, images.device.type, _batch_digest(images))
         with self._lock:
             if key in self._entries:
                 self._entries.move_to_end(key)
-                return self._entries[key].clone()
+                return self._entries[key].to(images.device, copy=True)
         features = compute(images)
+        kept = features.to("cpu", copy=True)
         with self._lock:
             if key not in self._entries:
-                self._entries[key] = features.clone()
+                self._entries[key] = kept
                 self._free -= features.nbytes
             while self._free < 0:
                 self._free += self._entries.popitem(last=False)[1].nbytes

@@ -11,6 +11,7 @@ from doubledip.models.backbones import backbone
 from doubledip.models.bodies import empty_body, preparation, pretrained_body, random_body
 from doubledip.models.catalog import Architecture
 from doubledip.models.cut import cut
+from doubledip.models.device import computing_in, dtype_in_use
 from doubledip.models.file_format import State
 from doubledip.models.inference import optimized, sharing_copy
 from doubledip.models.layers import Classifier
@@ -23,7 +24,7 @@ class Network:
     `base` is the pretrained body's state, which is never changed. A trained model is a `State` that holds
     the rest: `head.weight`, `head.bias`, and each `body.*` tensor that training changed.
     `base_key` identifies `base`; networks that are given the same one share the features they compute.
-    `dtype` is the precision of the frozen part's linear layers. Only `dinov2` takes bfloat16.
+    `dtype` is the precision in which records' features are computed for the store.
     """
 
     def __init__(
@@ -73,11 +74,13 @@ class Network:
         if self.head_only and not (images.requires_grad and torch.is_grad_enabled()):
             if self.known and (features := look_up(self.known, images)) is not None:
                 return (features,)
-            if self._base_key is not None and images.is_cpu:
-                return (MEMO.features(self.trunk_identity, images, lambda x: self.compute_trunk(x)[0]),)
+            if self._base_key is not None:
+                trunk = self.trunk_identity, dtype_in_use(self.device)
+                return (MEMO.features(trunk, images, lambda x: self.compute_trunk(x)[0]),)
         return self.compute_trunk(images)
 
     def compute_trunk(self, images: Tensor) -> tuple[Tensor, ...]:
+        """The same as `trunk`, without looking anything up."""
         return self._fast_trunk(images)
 
     def tail(self, state: Mapping[str, Tensor]) -> fx.GraphModule:
@@ -102,12 +105,13 @@ class Network:
         tails = [] if self.head_only else [optimized(self.tail(state)) for state in states]
 
         def logits(parts: Sequence[Tensor]) -> Tensor:
-            if not tails:
-                joined = nn.functional.linear(parts[0], weight.flatten(0, 1), bias.flatten())
-                return joined.unflatten(1, bias.shape).transpose(0, 1).contiguous()
             # A tail may work in place on what it is given.
-            features = torch.stack([tail(*(part.clone() for part in parts)) for tail in tails])
-            return torch.baddbmm(bias[:, None], features, weight.mT)
+            features = [tail(*(part.clone() for part in parts)) for tail in tails]
+            with computing_in(torch.float32, self.device):
+                if features:
+                    return torch.baddbmm(bias[:, None], torch.stack(features).float(), weight.mT)
+                joined = nn.functional.linear(parts[0].float(), weight.flatten(0, 1), bias.flatten())
+                return joined.unflatten(1, bias.shape).transpose(0, 1).contiguous()
 
         return logits
 
@@ -126,4 +130,4 @@ class Network:
     @cached_property
     def _fast_trunk(self) -> fx.GraphModule:
         with torch.inference_mode(False):
-            return optimized(self._trunk, self.dtype)
+            return optimized(self._trunk)

@@ -41,6 +41,12 @@ class Smoothed:
         other.samples = samples
         return other
 
+    def with_model(self, model: Model) -> Smoothed:
+        """The same smoothing and source of noise, round another model."""
+        other = copy.copy(self)
+        other.model = model
+        return other
+
     def log_probabilities(self, images: Tensor) -> Tensor:
         """The average's logarithm, float64 [M, B, C]; differentiable if `images` require a gradient."""
         with torch.set_grad_enabled(images.requires_grad):

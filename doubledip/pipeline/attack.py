@@ -13,6 +13,8 @@ import torch
 from doubledip.attacks.base import Attack
 from doubledip.attacks.oracles import Measured
 from doubledip.attacks.run import Target, measure, measure_all
+from doubledip.models.pixels import to_tensor
+from doubledip.models.rough import bears_rounding, roughly
 from doubledip.pipeline import cost
 from doubledip.pipeline.attacked import AttackedModel
 from doubledip.pipeline.context import Context, Step
@@ -25,6 +27,8 @@ from doubledip.storage import names
 CHUNK_SECONDS = 40
 #: Records are what an attack queries side by side, so a GPU would idle on fewer, however long they take.
 FEWEST_ON_GPU = 32
+#: Records on which a model is tried in bfloat16.
+SAMPLE = 12
 
 
 def chunk_size(record_seconds: float, records: int, device: torch.device) -> int:
@@ -73,6 +77,7 @@ def run_attack(
         # Equal chunks get equal noise, and so share their features.
         each = samples * attacked.forward_seconds
     size, split = chunk_size(each, len(records), context.device), attacked.split
+    target = _with_rounding(target, attack, attacked)
     if attack.wants_surrogate and (backbone := attacked.backbone()):
         target = target.imitated(backbone, split.starts, seed_of(attacked.split_name, sigma))
 
@@ -100,6 +105,21 @@ def run_attack(
             if step.checkpoint_due():
                 step.save("chunks", {f: torch.from_numpy(a) for f, a in _timed(measured, began).items()})
     return _finish(step, measured, began)
+
+
+def _with_rounding(target: Target, attack: Attack, attacked: AttackedModel) -> Target:
+    """Use bfloat16 for an attack's exploring, and for single answers whose noise drowns its rounding."""
+    drowned = bool(target.sigma) and attack.asks_once
+    if not (attacked.in_torch and (drowned or attack.explores_roughly)):
+        return target
+    sample = to_tensor(attacked.split.images[:SAMPLE], target.device)
+    if not bears_rounding(logits_of(attacked.model), sample, target.batch, target.sigma if drowned else 0):
+        return target
+    if not drowned:
+        return replace(target, bears_rounding=True)
+    return replace(
+        target, model=roughly(target.model), references=target.references and roughly(target.references)
+    )
 
 
 def _attack_all(

@@ -55,6 +55,8 @@ class AttackedModel:
     backbone: Callable[[], Backbone | None] = lambda: None
     #: Opens its weights, if they can be read.
     weights: Callable[[], Weights | None] = lambda: None
+    #: Whether it is a torch module, whose precision can be set.
+    in_torch: bool = True
 
     @classmethod
     def of(cls, spec: ModelSpec, network: Network, file: ModelFile, split: Split) -> "AttackedModel":

@@ -103,7 +103,7 @@ def row_seconds(trial: Trial, sigma: Sigma, cpu: Cpu) -> float:
     settings, spec = trial.settings, trial.target
     forward, share, total = forward_seconds(spec) / cpu.products, trained_share(spec), 0.0
     attacks = [attack for attack in settings.attacks_at(sigma) if not (sigma and attack.access == "weights")]
-    total += sum(span_seconds(spec, cpu) for attack in attacks if attack.name in ("span", "steal"))
+    total += sum(span_seconds(spec, cpu) for attack in attacks if attack.solves_span)
     if spec.head_only:  # The records' features are known, and those of their noisy copies are shared.
         attacks = [attack for attack in attacks if not attack.asks_once]
         total += feature_seconds(spec, cpu) * settings.smoothing.samples * bool(sigma)

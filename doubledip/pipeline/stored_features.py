@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from doubledip.models.device import computing_in
 from doubledip.models.file_format import from_bytes, to_bytes
 from doubledip.models.memo import digests_of
 from doubledip.models.network import Network
@@ -50,7 +51,8 @@ def load_features(
         def batch(start: int) -> Tensor:
             # A short batch is filled up, so that an image's features do not depend on the images around it.
             rows = np.resize([places[each] for each in wanted[start : start + context.batch]], context.batch)
-            return network.compute_trunk(to_tensor(images[rows], context.device))[0].cpu()
+            with computing_in(network.dtype, context.device):
+                return network.compute_trunk(to_tensor(images[rows], context.device))[0].float().cpu()
 
         return torch.cat(list(context.map(batch, range(0, len(wanted), context.batch))))[: len(wanted)]
 

@@ -3,6 +3,7 @@
 import copy
 import os
 import tempfile
+import uuid
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -58,12 +59,12 @@ class ProtectedModel:
     def on(self, device: torch.device) -> "ProtectedModel":
         """A copy on `device`. What an audit has it remember of the records stays out of this one."""
         moved = copy.copy(self)
-        moved._build(device)
+        moved._build(device, base_key=uuid.uuid4().hex)  # With a key, it remembers recent queries too.
         return moved
 
-    def _build(self, device: torch.device) -> None:
+    def _build(self, device: torch.device, base_key: str | None = None) -> None:
         card, self.device = self.card, device
-        self.network = Network(card.architecture, self._base, device)
+        self.network = Network(card.architecture, self._base, device, base_key)
         defense = parse_method(card.defense or "none", Defense, DEFENSES)
         #: The model without its smoothing.
         self.unsmoothed = as_served(self.network, [self._trained], defense)

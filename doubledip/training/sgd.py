@@ -42,6 +42,9 @@ class SGD:
     uses_statistics = True
     #: How many heads are trained at once. More would no longer fit the processor's cache.
     heads_at_once = 32
+    #: Whether `backward` runs the same kernels at every step, so that a GPU may replay a recording of it.
+    #: Subclasses do not inherit this.
+    replayable = True
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self.network, self.recipe = network, recipe
@@ -107,8 +110,7 @@ class SGD:
         for gradient in head:
             gradient.mul_(factor[:, None, None])
         if body and not (factor.is_cpu and factor[0] == 1):  # On a GPU, asking would cost more than it saves.
-            for gradient in body:
-                gradient.mul_(factor[0])
+            torch._foreach_mul_(body, factor[0])
 
 
 def cross_entropy(log_p: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

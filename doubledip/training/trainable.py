@@ -7,11 +7,14 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from doubledip.models.catalog import TRAINED_IN_BFLOAT16
-from doubledip.models.device import fast_dtype
+from doubledip.models.device import computing_in, fast_dtype
 from doubledip.models.file_format import State, to_cpu
 from doubledip.models.network import Network
 from doubledip.training.features import FEATURE_NORM, Features
 from doubledip.training.sets import TrainingSet
+
+#: A value that changes from step to step. A recorded step needs it as a tensor.
+Number = float | Tensor
 
 
 class Trainable(nn.Module):
@@ -43,6 +46,7 @@ class Trainable(nn.Module):
             if use_statistics and path in network.batch_norms and isinstance(module, _BatchNorm)
         }
         self._copy_trained_tensors()
+        self._flatten_statistics()
         self.body_parameters = {name: p for name, p in self.tail.named_parameters() if p.requires_grad}
         if use_statistics and network.head_only:
             for number, each in enumerate(sets):
@@ -53,27 +57,41 @@ class Trainable(nn.Module):
         for name, parameter in list(self.tail.named_parameters()):
             if name in self.network.trained:
                 path, _, leaf = name.rpartition(".")
-                setattr(self.tail.get_submodule(path), leaf, nn.Parameter(parameter.clone()))
+                setattr(self.tail.get_submodule(path), leaf, nn.Parameter(self._copy(parameter)))
         for norm in self.norms.values():
-            for name, buffer in list(norm.train().named_buffers(recurse=False)):
+            norm.train().momentum = 1.0
+            for name, buffer in list(norm.named_buffers(recurse=False)):
                 setattr(norm, name, buffer.clone())
 
-    def forward(self, rows: Tensor, step: int) -> Tensor:
+    def _copy(self, parameter: Tensor) -> Tensor:
+        """A GPU's bfloat16 convolutions work with the channels last, and would convert at every step."""
+        last = parameter.is_cuda and parameter.ndim == 4 and self.dtype != torch.float32
+        return parameter.clone(memory_format=torch.channels_last if last else torch.preserve_format)
+
+    def _flatten_statistics(self) -> None:
+        """Lay the BatchNorms' statistics of the latest batch side by side, so that one step averages them."""
+        places = [(path, name) for path in self.norms for name in ("running_mean", "running_var")]
+        first = [getattr(self.norms[path], name) for path, name in places]
+        self._latest = torch.cat([self.weight.new_zeros(0), *first])
+        self._averaged, sizes = self._latest.clone(), [len(each) for each in first]
+        for (path, name), part in zip(places, self._latest.split(sizes), strict=True):
+            setattr(self.norms[path], name, part.data)  # Autograd takes `data` for a tensor of its own.
+        names = [f"{path}.{name}" for path, name in places]
+        self._statistics = dict(zip(names, self._averaged.split(sizes), strict=True))
+
+    def forward(self, rows: Tensor, step: Number) -> Tensor:
         """The logits [M, B, C] of each model's batch of `rows`, which is number `step` of its epoch."""
         parts = self.features[rows.flatten()]
         if self.network.head_only:
             return self.head(parts[0].unflatten(0, rows.shape), self.centre, self.scale)
-        # Statistics are averaged over the current epoch, so that those of earlier weights do not linger.
-        share = 1 / (step + 1)
-        for norm in self.norms.values():
-            norm.momentum = share
         # The weights and their updates stay in float32, which is also what the model is served in.
-        with torch.autocast("cpu", self.dtype, enabled=self.dtype != torch.float32):
+        with computing_in(self.dtype, self.network.device):
             features = self.tail(*parts).float()
         centre, scale = spread(features)
+        # Statistics are averaged over the current epoch, so that those of earlier weights do not linger.
         with torch.no_grad():
-            self.centre.lerp_(centre, share)
-            self.scale.lerp_(scale, share)
+            for mean, latest in ((self._averaged, self._latest), (self.centre, centre), (self.scale, scale)):
+                mean.lerp_(latest, 1 / (step + 1))
         return self.head(features[None], centre, scale)
 
     def head(self, features: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
@@ -89,11 +107,9 @@ class Trainable(nn.Module):
 
     def _body(self) -> State:
         if self.network.architecture.frozen is None:
-            return self.tail.state_dict()
-        statistics = {
-            name: buffer for path, norm in self.norms.items() for name, buffer in norm.named_buffers(path)
-        }
-        return {**self.body_parameters, **statistics}
+            return self.tail.state_dict() | self._statistics
+        buffers = {name: t for path, norm in self.norms.items() for name, t in norm.named_buffers(path)}
+        return {**self.body_parameters, **buffers, **self._statistics}
 
     @torch.no_grad()
     def states(self) -> list[State]:

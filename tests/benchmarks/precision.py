@@ -1,14 +1,16 @@
-"""What bfloat16 changes: the tables under Precision in docs/speed.md. It needs a CPU with AVX512-BF16.
+"""What bfloat16 changes: the tables under Precision in docs/speed.md. It needs a CPU or GPU that has it.
 
-python tests/benchmarks/precision.py cifar10.npz
+python tests/benchmarks/precision.py cifar10.npz [training] [attacks] [protect]
 """
 
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import torch
 from pages import table
 
@@ -18,6 +20,7 @@ from doubledip.defenses.privacy.head import fit_head
 from doubledip.defenses.privacy.sums import PrivateSums
 from doubledip.models.backbones import backbone
 from doubledip.models.catalog import BUILT_IN, HEAD_LAYERS, Architecture
+from doubledip.models.device import exact_device
 from doubledip.models.network import Network
 from doubledip.models.weights import fetch_weights
 from doubledip.pipeline.context import Context
@@ -27,28 +30,49 @@ from doubledip.storage.workspace import Workspace
 from doubledip.sweep.staging import stage
 from doubledip.sweep.sweep import Sweep
 
-CPU, CORES = torch.device("cpu"), torch.get_num_threads()
+DEVICE = exact_device()
+GPU = DEVICE.type != "cpu"
+CORES = 1 if GPU else torch.get_num_threads()
 DTYPES = (torch.float32, torch.bfloat16)
 
 
-def trained(data, frozen, resolution, dtype):
-    """The trials run in this process, where the precision can be set."""
-    grid = {"backbone": "resnet18", "dataset": data, "size": 300, "frozen": frozen, "seed": [1, 2, 3]}
-    settings = {"name": "precision", "grid": grid, "resolution": resolution, "attacks": ["entropy", "span"]}
-    settings["training"] = {"epochs": 10}
-    with (
-        tempfile.TemporaryDirectory() as home,
-        patch("doubledip.training.trainable.fast_dtype", lambda _: dtype),
-    ):
+def measured(data, module, dtype, grid, **settings):
+    """The rows of trials that run in this process, where `module` can be held to float32."""
+    grid = {"backbone": "resnet18", "dataset": data, "size": 500 if GPU else 300, "seed": [1, 2, 3]} | grid
+    settings |= {"name": "precision", "grid": grid, "training": {"epochs": 30 if GPU else 10}}
+    exact = patch(f"{module}.fast_dtype", lambda _: dtype) if dtype == torch.float32 else nullcontext()
+    with tempfile.TemporaryDirectory() as home, exact:
         sweep = Sweep(settings, Workspace(home), fetch=True)
         sweep.store.open(create=True)
         for trial in stage(sweep.inputs, sweep.state):
-            run_trial(Context(CPU, sweep.store, threads=CORES, workers=CORES), trial)
-        rows = doubledip.results(settings, home=home)
-    columns = {"Accuracy": "acc", "entropy": "asr_entropy", "span": "asr_span"}
-    return {"Frozen": frozen, "px": resolution, "Trained in": str(dtype).removeprefix("torch.")} | {
-        title: ", ".join(f"{each:.1f}" for each in rows[name]) for title, name in columns.items()
-    }
+            run_trial(Context(DEVICE, sweep.store, 128 if GPU else 32, CORES, CORES), trial)
+        return doubledip.results(settings, home=home), doubledip.records(settings, home=home)
+
+
+def figures(rows, attacks):
+    columns = {"Accuracy": "acc"} | {attack: f"asr_{attack}" for attack in attacks}
+    return {title: ", ".join(f"{each:.1f}" for each in rows[name]) for title, name in columns.items()}
+
+
+def training(data):
+    for frozen, resolution in ((50, 224), (0, 224), ("scratch", 224)) if GPU else ((50, 64), ("scratch", 32)):
+        for dtype in DTYPES:
+            settings = {"resolution": resolution, "attacks": ["entropy", "span"]}
+            rows, _ = measured(data, "doubledip.training.trainable", dtype, {"frozen": frozen}, **settings)
+            line = {"Frozen": frozen, "px": resolution, "Trained in": str(dtype).removeprefix("torch.")}
+            yield line | figures(rows, settings["attacks"])
+
+
+def attacks(data):
+    """Both precisions attack the same head, with the same noise."""
+    for sigma, names in ((0.02, ["gap", "entropy", "lira"]), (0, [{"hsj": {"queries": 300, "records": 50}}])):
+        for dtype in DTYPES:
+            settings = {"resolution": 224 if GPU else 48, "attacks": names, "smoothing": {"sigma": sigma}}
+            rows, records = measured(data, "doubledip.models.rough", dtype, {}, **settings)
+            found = figures(rows, names if sigma else ["hsj"])
+            if not sigma:
+                found["Median distance"] = f"{pd.Series.median(records['hsj'][records['hsj'] > 0]):.4f}"
+            yield {"sigma": sigma, "Asked in": str(dtype).removeprefix("torch.")} | found
 
 
 def private_heads(data, members=500, tested=300, draws=20):
@@ -56,9 +80,10 @@ def private_heads(data, members=500, tested=300, draws=20):
     arrays, frozen = np.load(data), BUILT_IN["dinov2"].layers - HEAD_LAYERS
     images, labels = arrays["images"][: members + tested], torch.tensor(arrays["labels"]).long()
     shape = Architecture(backbone="dinov2", classes=10, resolution=224, frozen=frozen)
-    context, weights = Context(CPU, batch=1, threads=CORES, workers=CORES), fetch_weights("dinov2", None)
+    context = Context(DEVICE, batch=64 if GPU else 1, threads=CORES, workers=CORES)
+    weights = fetch_weights("dinov2", None)
     exact, rough = (
-        load_features(context, Network(shape, weights, CPU, dtype=dtype), some, "", lambda _: None)
+        load_features(context, Network(shape, weights, DEVICE, dtype=dtype), some, "", lambda _: None)
         for dtype, some in zip(DTYPES, (images, images[:members]), strict=True)
     )
     print(f"mean cosine {torch.cosine_similarity(exact[:members], rough).mean():.4f}")
@@ -77,6 +102,10 @@ def private_heads(data, members=500, tested=300, draws=20):
 
 
 if __name__ == "__main__":
-    file = str(Path(sys.argv[1]).absolute())
-    print(table(trained(file, *model, dtype) for model in ((50, 64), ("scratch", 32)) for dtype in DTYPES))
-    private_heads(file)
+    file, parts = str(Path(sys.argv[1]).absolute()), sys.argv[2:] or ["training", "attacks", "protect"]
+    if "training" in parts:
+        print(table(training(file)))
+    if "attacks" in parts:
+        print(*attacks(file), sep="\n")
+    if "protect" in parts:
+        private_heads(file)

@@ -8,6 +8,7 @@ from doubledip.models.device import fast_dtype
 from doubledip.models.layers import Conv
 from doubledip.models.memo import Memo
 from doubledip.models.network import Network
+from doubledip.models.rough import roughly
 
 
 def made_up_state(lab, network, seed):
@@ -50,8 +51,10 @@ def test_features_in_bfloat16_are_close_and_leave_the_weights_as_they_are(lab):
     # Untrained blocks are scaled almost to nothing, which would hide their rounding.
     base = {name: t.clone().fill_(0.5) if "gamma" in name else t for name, t in lab.base("dinov2").items()}
     shape = lab.network("head", "dinov2").architecture
-    (rough,) = Network(shape, base, "cpu", dtype=torch.bfloat16).trunk(lab.pixels(0, 2))
-    (exact,) = Network(shape, base, "cpu").trunk(lab.pixels(0, 2))
+    network = Network(shape, base, "cpu", base_key="rounded")
+    rough = roughly(lambda images: network.trunk(images)[0])(lab.pixels(0, 2))
+    (exact,) = network.trunk(lab.pixels(0, 2))
+    assert torch.equal(exact, Network(shape, base, "cpu").trunk(lab.pixels(0, 2))[0])
     assert rough.dtype == torch.float32 and 1e-4 < (rough - exact).norm() / exact.norm() < 0.05
 
 

@@ -5,11 +5,14 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+import torch
 from harness import TINY, numbers, run_bare, write_sweep
 
 import doubledip
 from doubledip.models import network
+from doubledip.models.device import fast_dtype
 from doubledip.models.memo import Memo, digest
+from doubledip.pipeline import attack
 
 
 @pytest.fixture
@@ -42,7 +45,8 @@ def test_attacks_of_one_query_share_their_noisy_copies(tmp_path, inputs, passed,
     monkeypatch.setattr(network, "MEMO", Memo(max_bytes=2**24))
     settings = {"attacks": ["entropy", "lira"], "references": 4, "smoothing": {"sigma": 0.05, "samples": 4}}
     run_bare(write_sweep(tmp_path, inputs, grid={"defense": ["none", "l2"]}, **settings), tmp_path, batch=4)
-    assert len(passed) == 80 * (1 + 4) and passed.total() < 1.2 * len(passed)
+    tried_in_bfloat16 = 2 * attack.SAMPLE if fast_dtype(torch.device("cpu")) == torch.bfloat16 else 0
+    assert len(passed) == 80 * (1 + 4) + tried_in_bfloat16 and passed.total() < 1.2 * len(passed)
 
 
 def test_a_damaged_piece_is_computed_again(tmp_path, inputs, passed):

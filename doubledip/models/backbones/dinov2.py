@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, normalize
 
 from doubledip.models.backbones.timm_model import TimmModel
+from doubledip.models.device import computing_in
 
 WIDTH = 384
 #: The block, counted from 0, that gives the layout; and the layout's length beside the first half's 1.
@@ -25,7 +26,8 @@ class Body(timm.models.VisionTransformer):
     signs: Tensor
 
     def forward(self, images: Tensor) -> Tensor:  # type: ignore[override]
-        tokens = self._pos_embed(self.patch_embed(images))
+        with computing_in(torch.float32, self.signs.device):
+            tokens = self._pos_embed(self.patch_embed(images))
         for number, block in enumerate(self.blocks):
             tokens = block(tokens)
             if number == LAYOUT_BLOCK:
