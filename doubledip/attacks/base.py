@@ -87,6 +87,11 @@ class Attack(Method):
         return self.cost if self.needs_references else 0
 
     @property
+    def guide_cost(self) -> float:
+        """The same for the public backbone, which is never smoothed."""
+        return 0
+
+    @property
     def asks_once(self) -> bool:
         """Whether it needs no more than one forward pass of each record, through each model."""
         return self.cost == 1 and self.reference_cost <= 1

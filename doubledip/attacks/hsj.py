@@ -3,7 +3,8 @@
 HopSkipJump probes around a boundary point, steps along the signed sum of the probes, and bisects back to
 the boundary. Here the three are interleaved, so that no query goes to bisection: each answer turns the
 perturbation towards or away from its probe, and shortens it if the label flipped or lengthens it if not.
-Where the backbone is public, the walk starts from the best that an imitation of the target transfers to it.
+Where the backbone is public, the walk starts from the best that an imitation of the target transfers to it,
+and probes in the directions that move the backbone's features.
 It may explore in bfloat16, but each distance that it reports is to an image that the exact model mislabels.
 """
 
@@ -25,7 +26,7 @@ from doubledip.attacks.boundary import (
     unit,
 )
 from doubledip.attacks.oracles import Chunk, LabelOracle
-from doubledip.attacks.subspace import Subspace
+from doubledip.attacks.subspace import REFRESH, FeatureDirections, Subspace
 from doubledip.lazy import Tensor, functional, torch
 
 #: Probes of one record that are sent together.
@@ -52,6 +53,7 @@ class Hsj(Attack):
     """Asks for many labels to find how little an image must change to get another one."""
 
     shorthand = "queries"
+    version = 2
     is_distance = True
     explores_roughly = True
 
@@ -69,8 +71,11 @@ class Hsj(Attack):
 
     @property
     def cost(self) -> float:
-        guide = GRADIENT_COST * GUIDED_STEPS if self.wants_surrogate else 0
-        return 0.85 * (self.queries + guide)  # misclassified records cost one query
+        return 0.85 * self.queries  # misclassified records cost one query
+
+    @property
+    def guide_cost(self) -> float:
+        return 0.85 * GRADIENT_COST * (GUIDED_STEPS + self.queries / REFRESH) * self.wants_surrogate
 
     def measure(self, chunk: Chunk[LabelOracle]) -> dict[str, Tensor]:
         rows = correct_rows(chunk)
@@ -143,6 +148,7 @@ def _walk(
     """Follow the boundary while the budget lasts: the shortest change seen to flip, and the last one."""
     oracle, images, shortest = chunk.target, chunk.images[rows], change.clone()
     along, radius = unit(change), 0.85 * norm(change)
+    features = FeatureDirections(chunk, len(rows)) if chunk.feature_gradients else None
     # A shorter probe would move a smoothed model's answer less than its own noise does.
     least_reach = oracle.jitter * math.sqrt(subspace.dimensions)
     left = oracle.budget - oracle.queries[rows] - _closing(oracle) * oracle.votes
@@ -150,6 +156,9 @@ def _walk(
         (todo,) = (left >= probed + GROUP).nonzero(as_tuple=True)
         origin, heading, length = images[todo], along[todo], radius[todo]
         noise = subspace.draw(GROUP, heading, progress=probed)
+        if features:
+            points = (origin + per_image(length) * heading).clamp(0, 1)
+            noise = features.added_to(noise, points, todo, progress=probed)
         sideways = unit(noise - per_image((noise * heading).sum((-3, -2, -1))) * heading)
         reach = (REACH * length).clamp(min=least_reach)
         probes = (origin + per_image(length) * heading + per_image(reach) * sideways).clamp(0, 1)

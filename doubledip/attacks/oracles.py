@@ -1,6 +1,7 @@
 """What an attack is given: its records, and models that answer only what its access allows."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
@@ -165,6 +166,8 @@ class Chunk(Generic[Oracle]):
     inside: Tensor | None
     #: The attacker's imitation of the target, where the attack wants one and the backbone is public.
     surrogate: GradientOracle | None
+    #: There too: from images to the gradient of a random sum of the backbone's features.
+    feature_gradients: Callable[[Tensor], Tensor] | None = None
 
     @property
     def rows(self) -> Tensor:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ import torch
 from doubledip.attacks.all_records import AllRecords, Weights
 from doubledip.attacks.base import Attack
 from doubledip.attacks.oracles import Chunk, GradientOracle, LabelOracle, Measured, ScoreOracle
-from doubledip.attacks.surrogate import Backbone, imitate
+from doubledip.attacks.surrogate import Backbone, feature_gradients, imitate
 from doubledip.errors import InputError
 from doubledip.models.pixels import to_tensor
 from doubledip.models.rough import roughly
@@ -39,7 +40,7 @@ class Target:
     surrogate: Model | None = None
     #: Whether the model is nearly the same in bfloat16.
     bears_rounding: bool = False
-    #: For attacks on all the records at once: the model's weights, and the public backbone.
+    #: For the attacks that use them: the model's weights, and the public backbone.
     weights: Weights | None = None
     backbone: Backbone | None = None
 
@@ -51,7 +52,8 @@ class Target:
         model, backbone = (
             map(roughly, (self.model, backbone)) if self.bears_rounding else (self.model, backbone)
         )
-        return replace(self, surrogate=imitate(self.smoothed(model, seed), backbone, spare, self.device))
+        surrogate = imitate(self.smoothed(model, seed), backbone, spare, self.device)
+        return replace(self, surrogate=surrogate, backbone=backbone)
 
 
 def measure(
@@ -75,7 +77,7 @@ def measure(
         stop_early=not attack.needs_references,
         rough=roughly(target.model) if target.bears_rounding else None,
     )
-    references = trained_on = surrogate = None
+    references = trained_on = surrogate = gradients = None
     if attack.needs_references:
         if target.references is None or inside is None:
             raise InputError(f"{attack.name} needs reference models; give a recipe to train them by")
@@ -83,12 +85,13 @@ def measure(
             target.smoothed(target.references, seed), truth, budget=UNLIMITED, stop_early=False
         )
         trained_on = torch.tensor(inside, device=target.device)
-    if target.surrogate and attack.wants_surrogate:
+    generator = torch.Generator(target.device).manual_seed(seed_of(seed, "attack"))
+    if target.surrogate and target.backbone and attack.wants_surrogate:
+        gradients = partial(feature_gradients, target.backbone, target.batch, generator)
         imitation = target.smoothed(target.surrogate, seed_of(seed, "surrogate")).with_samples(1)
         surrogate = GradientOracle(imitation, truth, budget=UNLIMITED)
-    generator = torch.Generator(target.device).manual_seed(seed_of(seed, "attack"))
     pixels = to_tensor(images, target.device)
-    chunk = Chunk(pixels, truth, starts, generator, oracle, references, trained_on, surrogate)
+    chunk = Chunk(pixels, truth, starts, generator, oracle, references, trained_on, surrogate, gradients)
     return _arrays(_checked(attack, chunk) | {"queries": oracle.queries})
 
 

@@ -1,7 +1,9 @@
 """Random directions, drawn first from where image classifiers are most sensitive."""
 
 import math
+from collections import deque
 
+from doubledip.attacks.boundary import unit
 from doubledip.attacks.oracles import Chunk, LabelOracle
 from doubledip.lazy import Tensor, functional, torch
 
@@ -15,6 +17,12 @@ FLOOR = 0.1
 FOCUS = 0.45
 #: Frequencies used along one side, however large the image is.
 FREQUENCIES = 64
+#: A gradient of the public backbone is taken once for this many probes, and this many are kept.
+REFRESH, KEPT = 4, 8
+#: Each is weighted by a random number that varies over so many cells across and down the image.
+CELLS = 3
+#: The share of plain noise beside those gradients, since the model may heed what the backbone does not.
+PLAIN = 0.6
 
 
 class Subspace:
@@ -43,6 +51,32 @@ class Subspace:
         trust = 1 / (1 + (progress / self.dimensions) ** 2)
         noise = torch.einsum("...khw,kc->...chw", noise * self._spectrum**trust, self._colours)
         return self._down.T @ noise @ self._across * _energy(changes) ** (FOCUS * trust)
+
+
+class FeatureDirections:
+    """Directions in which the public backbone's features change, which other networks tend to heed too.
+
+    They are gradients of random sums of the features (Tashiro et al. 2020). A gradient costs several
+    queries, so each probe is a new patchwork of the last few.
+    """
+
+    def __init__(self, chunk: Chunk[LabelOracle], records: int) -> None:
+        self._chunk, self._records = chunk, records
+        self._gradients: deque[Tensor] = deque(maxlen=KEPT)
+
+    def added_to(self, noise: Tensor, points: Tensor, places: Tensor, *, progress: int) -> Tensor:
+        """`noise` [count, B, 3, H, W] for the `points` that the records at `places` have reached."""
+        chunk = self._chunk
+        assert chunk.feature_gradients
+        if progress % REFRESH == 0:
+            gradients = points.new_zeros(self._records, *points.shape[1:])
+            self._gradients.append(gradients.index_copy(0, places, unit(chunk.feature_gradients(points))))
+        total = torch.zeros_like(noise)
+        for gradients in self._gradients:
+            weights = chunk.randn(*noise.shape[:2], CELLS, CELLS)
+            weights = functional.interpolate(weights, points.shape[2:], mode="bilinear")
+            total.addcmul_(weights[:, :, None], gradients[places])
+        return unit(total) + PLAIN * unit(noise)
 
 
 def _energy(changes: Tensor) -> Tensor:

@@ -33,3 +33,14 @@ def imitate(target: Smoothed, backbone: Backbone, spare: np.ndarray, device: tor
     weight = SHARPNESS * centred.T @ torch.linalg.solve(gram, wanted - prior)
     weight, bias = weight.float(), (SHARPNESS * prior - features.mean(0) @ weight).float()
     return lambda images: (backbone(images) @ weight + bias)[None]
+
+
+@torch.enable_grad()
+def feature_gradients(backbone: Backbone, batch: int, generator: torch.Generator, images: Tensor) -> Tensor:
+    """For each image, the gradient of a random sum of its features."""
+    gradients = []
+    for part in images.detach().split(batch):
+        features = backbone(part.requires_grad_())
+        weights = torch.randn(features.shape, generator=generator, device=features.device)
+        gradients.append(torch.autograd.grad((features * weights).sum(), part)[0])
+    return torch.cat(gradients).nan_to_num(0, 0, 0)

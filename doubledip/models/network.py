@@ -38,8 +38,8 @@ class Network:
         self.architecture, self.device, self._base_key = architecture, torch.device(device), base_key
         name, resolution = architecture.backbone, architecture.resolution
         self.dtype = dtype
-        #: All that the features of a head-only network depend on, apart from the image.
-        self.trunk_identity = (base_key, name, resolution, str(dtype))
+        #: All that the features of a head-only network depend on, apart from the image and the precision.
+        self.trunk_identity = (base_key, name, resolution)
         #: The features of records, by `memo.digest`, which a head-only network looks up.
         self.known: dict[bytes, Tensor] = {}
         if architecture.frozen is None:

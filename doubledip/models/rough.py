@@ -5,12 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from doubledip.errors import InputError
 from doubledip.models.device import computing_in, fast_dtype
 from doubledip.models.smoothing import Model
 
 #: Rounding may move the logits by this share of what tells one image from another,
-MOST_ERROR = 0.05
+MOST_ERROR = 0.1
 #: and by this share of what smoothing's noise moves them by in one copy.
 MOST_OF_NOISE = 0.15
 
@@ -43,5 +42,5 @@ def bears_rounding(model: Model, records: Tensor, batch: int, sigma: float = 0.0
         allowed = allowed.minimum(MOST_OF_NOISE * moved.norm())
     try:
         return bool((logits(roughly(model), images) - exact).norm() < allowed)
-    except (InputError, RuntimeError):  # Some layers take no bfloat16.
+    except Exception:  # A user's layer that takes no bfloat16 fails in any way it likes.
         return False

@@ -1,5 +1,6 @@
 """What work costs, in seconds of one CPU core. It orders jobs, sizes chunks and drives the estimates."""
 
+import math
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import cache
@@ -56,6 +57,12 @@ def forward_seconds(spec: ModelSpec) -> float:
     return macs / MACS_PER_SECOND + spec.facts.parameters * SECONDS_PER_WEIGHT
 
 
+def inference_batch(forward_seconds: float, *, gpu: bool) -> int:
+    """On a CPU, enough to reuse the weights while activations stay near the cache. On a GPU, to fill it."""
+    seconds, fewest, most = (8, 64, 1024) if gpu else (0.2, 2, 64)
+    return 2 ** int(math.log2(min(max(seconds / forward_seconds, fewest), most)))
+
+
 def trained_share(spec: ModelSpec) -> float:
     return 0.0 if spec.head_only else spec.facts.trained_share(spec.architecture.frozen)
 
@@ -96,7 +103,7 @@ def record_seconds(
     passes = attack.cost + attack.reference_cost * (1 + settings.references * share)
     # Labels are mostly decided after half the samples.
     samples = settings.smoothing.samples * (0.6 if attack.access == "labels" else 1) if sigma else 1
-    return passes * (1 if attack.access == "weights" else max(1, samples)) * forward
+    return (passes * (1 if attack.access == "weights" else max(1, samples)) + attack.guide_cost) * forward
 
 
 def row_seconds(trial: Trial, sigma: Sigma, cpu: Cpu) -> float:
@@ -106,15 +113,16 @@ def row_seconds(trial: Trial, sigma: Sigma, cpu: Cpu) -> float:
     total += sum(span_seconds(spec, cpu) for attack in attacks if attack.solves_span)
     if spec.head_only:  # The records' features are known, and those of their noisy copies are shared.
         attacks = [attack for attack in attacks if not attack.asks_once]
-        total += feature_seconds(spec, cpu) * settings.smoothing.samples * bool(sigma)
+        total += feature_seconds(spec, cpu) * settings.smoothing.samples * bool(sigma) / cpu.bfloat16
     for attack in attacks:
         records = min(settings.size, settings.records_for(attack) or settings.size)
         if sigma == "auto" and attack.label_only:
             records += min(records, settings.size // 4) * len(settings.smoothing.candidates) // 2
         twice = trial.shadow and takes_shadow_threshold(attack)
-        total += 2 * records * (2 if twice else 1) * record_seconds(attack, settings, sigma, forward, share)
+        each = forward / (cpu.bfloat16 if attack.explores_roughly or (sigma and attack.asks_once) else 1)
+        total += 2 * records * (2 if twice else 1) * record_seconds(attack, settings, sigma, each, share)
         if attack.wants_surrogate:
-            total += STARTS * forward * (1 + (settings.smoothing.samples if sigma else 1))
+            total += STARTS * each * (1 + (settings.smoothing.samples if sigma else 1))
     return total
 
 

@@ -34,7 +34,7 @@ def load_features(
 
     `fingerprint` is that of the dataset, with which `clean` deletes them. `report` is told the share done.
     """
-    folder, store = names.features(fingerprint, network.trunk_identity), context.store
+    folder, store = names.features(fingerprint, *network.trunk_identity, network.dtype), context.store
     digests = digests_of(images, context.device)
     places, known, seen = {each: place for place, each in enumerate(digests)}, network.known, set[str]()
 
@@ -56,7 +56,8 @@ def load_features(
 
         return torch.cat(list(context.map(batch, range(0, len(wanted), context.batch))))[: len(wanted)]
 
-    read_new_pieces()
+    if places.keys() - known.keys():
+        read_new_pieces()
     at_once, everything = context.batch * context.workers, list(places)
     size = at_once * max(BATCHES, len(places) // (MOST_PIECES * at_once))
     pieces = [everything[start : start + size] for start in range(0, len(everything), size)]

@@ -23,6 +23,8 @@ class Trial:
     classes: tuple[str, ...]
     #: The columns that name its groups.
     grouped_by: tuple[str, ...] = ()
+    #: How many images it has.
+    dataset_size: int = 0
 
     @cached_property
     def shadow(self) -> ModelSpec | None:
@@ -35,6 +37,12 @@ class Trial:
     @cached_property
     def references(self) -> list[ModelSpec]:
         return self.target.reference_specs(self.settings.references) if self.settings.needs_references else []
+
+    @property
+    def features(self) -> str:
+        """The store's folder for the features of its dataset, if only its head trains."""
+        shape = self.target.architecture
+        return names.features(self.fingerprint, self.target.weights, shape.backbone, shape.resolution)
 
     @property
     def models(self) -> list[ModelSpec]:

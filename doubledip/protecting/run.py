@@ -1,5 +1,6 @@
 """`protect` from start to end."""
 
+import copy
 import hashlib
 import sys
 from dataclasses import replace
@@ -82,7 +83,8 @@ def run_protect(
     if test:
         pixels = read_alone(test.dataset, spec.architecture, settings)[test.records]
         groups = units_of(test.dataset)[test.records]
-        served = Network(spec.architecture, weights, context.device, spec.weights)  # In float32.
+        served = copy.copy(network)
+        served.dtype, served.known = torch.float32, {}
         tested = features_of(storing, served, pixels, test.dataset, "the test images")
         labelled = Labelled(tested, test.labels, groups)
         measured_on = f"on {counted(len(pixels), 'test image')}"

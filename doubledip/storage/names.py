@@ -85,8 +85,11 @@ def test_set(fingerprint: str) -> str:
     return f"{SPLITS}/{key(SPLIT_VERSION, fingerprint, 'test')}"
 
 
-def features(fingerprint: str, trunk: object) -> str:
+def features(
+    fingerprint: str, weights: str | None, backbone: str, resolution: int, dtype: object = "torch.float32"
+) -> str:
     """The folder of a frozen backbone's features of a dataset's images."""
+    trunk = (weights, backbone, resolution, str(dtype))
     return f"{FEATURES}/{fingerprint}-{key(TRAINING_VERSION, trunk)}"
 
 

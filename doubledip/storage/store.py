@@ -104,11 +104,13 @@ class Store:
                 self.delete(name)
             self.delete(note)
 
-    def share(self, name: str, copy: Path) -> None:
-        """Keep only once what a blob has in common with a file, if the two lie on the same disk."""
+    def share(self, name: str, copy: Path) -> bool:
+        """Keep only once what a blob has in common with a file, and return whether that was possible."""
         if isinstance(self.files, Folder) and (payload := self.read(name)):
             with contextlib.suppress(OSError):  # They are on two disks, or this one has no hard links.
                 blobs.share(self.files, name, payload, copy)
+                return True
+        return False
 
     def unshared(self, name: str) -> bool:
         """Whether a blob on a disk has no file in common with a copy."""

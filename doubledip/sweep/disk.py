@@ -25,8 +25,7 @@ def disk_needed(inputs: Inputs, state: State) -> list[int]:
             sizes[spec.name] = _model_bytes(spec)
             sizes[spec.split] = (2 * spec.size + STARTS) * image
             if spec.head_only:
-                features = names.features(spec.split, (spec.weights, spec.architecture.resolution))
-                sizes[features] = 2 * spec.size * spec.facts.width * BYTES_PER_WEIGHT
+                sizes[f"{trial.features}/{spec.split}"] = 2 * spec.size * spec.facts.width * BYTES_PER_WEIGHT
             if spec.weights:
                 sizes[spec.weights] = spec.facts.parameters * BYTES_PER_WEIGHT
         if sizes and data.catalog and data.catalog.test:

@@ -119,17 +119,26 @@ class State:
         )
 
     @cached_property
-    def _first_on_split(self) -> set[int]:
-        """The ids of the trials that would be first to need the features of their split."""
-        first: dict[tuple[Any, ...], int] = {}
+    def _features_due(self) -> dict[int, float]:
+        """By a trial's id: the share of its images whose features it would be the first to compute."""
+        due, splits, known = {}, set(), dict[str, float]()
         for trial in sorted(self.trials, key=lambda trial: bool(self.missing(trial))):
-            if (spec := trial.target).head_only:
-                first.setdefault((spec.weights, spec.architecture.resolution, spec.split), id(trial))
-        return set(first.values())
+            spec = trial.target
+            if not spec.head_only or (split := (folder := trial.features, spec.split)) in splits:
+                continue
+            splits.add(split)
+            if self.missing(trial):
+                if folder not in known:
+                    known[folder] = sum(self.store.files.sizes(folder, deep=False).values()) / (
+                        4 * spec.facts.width
+                    )
+                # A split is a random draw, so it meets the known images in proportion to their number.
+                due[id(trial)] = max(0.0, 1 - known[folder] / max(1, trial.dataset_size))
+                known[folder] += 2 * spec.size * due[id(trial)]
+        return due
 
     def feature_seconds(self, trial: Trial, cpu: cost.Cpu = cost.USUAL_CPU) -> float:
-        due = self.missing(trial) and id(trial) in self._first_on_split
-        return cost.feature_seconds(trial.target, cpu) if due else 0.0
+        return self._features_due.get(id(trial), 0) * cost.feature_seconds(trial.target, cpu)
 
     def seconds_left(self, trial: Trial) -> float:
         """On one core of this machine."""

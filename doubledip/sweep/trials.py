@@ -70,7 +70,7 @@ def plan_trial(inputs: Inputs, typed: str, settings: TrialSettings) -> Trial:
     settings = settings.for_model(target.traits)
     params |= {name: _column(settings, name) for name in inputs.sweep.columns}
     grouped_by = data.catalog.grouped_by if data.catalog else ()
-    return Trial(settings, typed, params, target, data.fingerprint, data.classes, grouped_by)
+    return Trial(settings, typed, params, target, data.fingerprint, data.classes, grouped_by, data.records)
 
 
 def _column(settings: TrialSettings, setting: str) -> str | int | float:

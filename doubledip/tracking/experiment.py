@@ -185,7 +185,7 @@ class Experiment:
                     self.artifacts.log_artifact(str(Path(scratch, file)), WEIGHTS_FOLDER)
             self.weights.add(name)
             if self.folder and (blob := blobs.get(name)):
-                self.store.share(blob, self.folder / WEIGHTS_FOLDER / name)
+                self._shares &= self.store.share(blob, self.folder / WEIGHTS_FOLDER / name)
         return released.card.model_copy(update={"experiment_id": self.id})
 
 

@@ -81,6 +81,23 @@ def test_the_public_backbone_takes_hsj_near_the_boundary_in_a_few_queries():
     assert guided.min() > 0.999 and np.median(guided) < 1.2 and np.median(blind) > 2
 
 
+def test_the_backbones_gradients_guide_hsj_even_without_an_imitation():
+    features = linear_net(16, side=24)
+    net = nn.Sequential(features, nn.Linear(16, 2, bias=False).requires_grad_(False))
+    net[1].weight.normal_(generator=torch.Generator().manual_seed(1))
+    images = random_images(12, side=24)
+
+    def median(sampling):
+        # One spare image teaches an imitation nothing.
+        options = {"starts": images[:1], "backbone": features}
+        found = run(
+            Hsj(queries=200, sampling=sampling), as_model(net), images, predicted(net, images), **options
+        )
+        return np.median(found["score"])
+
+    assert median("guided") < 0.6 * median("subspace")
+
+
 @pytest.mark.parametrize(
     "backbone", [linear_net(8, seed=7), lambda images: 0 * images.flatten(1)], ids=["unrelated", "constant"]
 )

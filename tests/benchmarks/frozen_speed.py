@@ -17,9 +17,8 @@ from doubledip.models.memo import digest
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
 from doubledip.pipeline.context import Context
-from doubledip.pipeline.cost import forward_seconds, wall_seconds
+from doubledip.pipeline.cost import forward_seconds, inference_batch, wall_seconds
 from doubledip.pipeline.run_trial import run_trial
-from doubledip.runner.resources import inference_batch
 from doubledip.storage import names
 from doubledip.storage.workspace import Workspace
 from doubledip.sweep.staging import stage

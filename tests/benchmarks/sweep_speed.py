@@ -14,7 +14,7 @@ from doubledip.storage.workspace import Workspace
 from doubledip.sweep.sweep import Sweep
 
 #: Ours runs with each budget in turn, until its distances are no larger than the script's.
-HSJ_QUERIES = (60, 150, 400, 1000)
+HSJ_QUERIES = (20, 40, 80, 160, 400, 1000)
 
 
 def write_sweep(file, data, size, records, queries):

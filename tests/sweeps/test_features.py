@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-import torch
 from harness import TINY, numbers, run_bare, write_sweep
 
 import doubledip
@@ -13,6 +12,8 @@ from doubledip.models import network
 from doubledip.models.device import fast_dtype
 from doubledip.models.memo import Memo, digest
 from doubledip.pipeline import attack
+from doubledip.storage.workspace import Workspace
+from doubledip.sweep.sweep import Sweep
 
 
 @pytest.fixture
@@ -47,6 +48,22 @@ def test_attacks_of_one_query_share_their_noisy_copies(tmp_path, inputs, passed,
     run_bare(write_sweep(tmp_path, inputs, grid={"defense": ["none", "l2"]}, **settings), tmp_path, batch=4)
     tried_in_bfloat16 = 2 * attack.SAMPLE if fast_dtype(torch.device("cpu")) == torch.bfloat16 else 0
     assert len(passed) == 80 * (1 + 4) + tried_in_bfloat16 and passed.total() < 1.2 * len(passed)
+
+
+def test_steal_passes_no_image_twice(tmp_path, inputs, passed, monkeypatch):
+    monkeypatch.setattr(network, "MEMO", Memo(max_bytes=2**24))
+    run_bare(write_sweep(tmp_path, inputs, attacks=[{"steal": 20}], access="labels"), tmp_path, batch=4)
+    assert set(passed.values()) == {1} and len(passed) > 80 * 20
+
+
+def test_plan_counts_only_the_features_that_the_store_lacks(tmp_path, inputs):
+    def seconds(home):
+        sweep = Sweep(write_sweep(tmp_path, inputs, grid={"size": size, "seed": 1}), Workspace(home))
+        return sweep.state.feature_seconds(sweep.trials[0])
+
+    size = len(np.load(inputs / "digits.npz")["labels"]) // 4
+    run_bare(write_sweep(tmp_path, inputs, grid={"size": size}), tmp_path / "used")
+    assert seconds(tmp_path / "used") / seconds(tmp_path / "new") == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_damaged_piece_is_computed_again(tmp_path, inputs, passed):

@@ -7,6 +7,7 @@ import stat
 import subprocess
 import tempfile
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -87,6 +88,20 @@ def test_weights_lie_on_the_disk_once(ran):
     files = [*ran.home.glob("artifacts/*/weights/*"), *ran.home.glob("store/[mw]*/*")]
     on_disk = sum({file.stat().st_ino: file.stat().st_size for file in files}.values())
     assert weights > 10**6 and weights < on_disk < 1.05 * weights
+
+
+def test_without_hard_links_the_backbone_is_still_uploaded_once(tmp_path, inputs, monkeypatch):
+    tried = []
+
+    def refuse(link, copy):
+        tried.append(copy)
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    file = write_sweep(tmp_path, inputs, grid={"defense": ["none", "l2"]})
+    run_here(file, tmp_path / "home")
+    assert len(tried) == len(set(tried)) == 3
+    assert_models_work(file, tmp_path / "home", inputs)
 
 
 @pytest.mark.parametrize("deleted", ["artifacts", "artifacts/*/weights", "artifacts/*/" + "?" * 32])
