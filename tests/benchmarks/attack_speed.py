@@ -5,7 +5,7 @@ import plain
 import torch
 from art.attacks.evasion import HopSkipJump
 from art.estimators.classification import PyTorchClassifier
-from timing import Comparison, timed
+from timing import Comparison, timed, torch_defaults
 
 import doubledip
 from doubledip.models.pixels import to_tensor
@@ -13,7 +13,7 @@ from doubledip.models.pixels import to_tensor
 #: A ResNet-50 whose last stage is trained. At 224 px ART would need half an hour.
 MODEL, FROZEN, RESOLUTION = "resnet50.a1_in1k", 129, 64
 RECORDS, ITERATIONS = 8, 10
-BUDGETS = (30, 50, 75, 100, 150, 200, 300, 500, 700, 1000)
+BUDGETS = (50, 75, 100, 125, 150, 200, 250, 300, 400, 500, 700, 1000)
 
 
 def hsj_row(split, device):
@@ -38,7 +38,10 @@ def hsj_row(split, device):
     classifier = PyTorchClassifier(
         model, torch.nn.CrossEntropyLoss(), images.shape[1:], 10, clip_values=(0, 1)
     )
-    moved, their_seconds = timed(HopSkipJump(classifier, max_iter=ITERATIONS, verbose=False).generate, images)
+    with torch_defaults():
+        moved, their_seconds = timed(
+            HopSkipJump(classifier, max_iter=ITERATIONS, verbose=False).generate, images
+        )
     distances = np.linalg.norm((moved - images).reshape(len(images), -1), axis=1)
     goal = np.median(np.where(distances > 0, distances, np.inf))  # An unchanged image was not flipped.
     for queries in BUDGETS:

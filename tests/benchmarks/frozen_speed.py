@@ -8,12 +8,13 @@ from unittest.mock import patch
 import numpy as np
 import timm
 import torch
-from timing import Comparison, python_output, run_python, timed
+from timing import Comparison, python_output, run_python, timed, torch_defaults
+from xxhash import xxh3_64_digest
 
 import doubledip
 from doubledip.models.catalog import hub_id
+from doubledip.models.device import dtype_in_use
 from doubledip.models.file_format import from_bytes
-from doubledip.models.memo import digest
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
 from doubledip.pipeline.context import Context
@@ -27,6 +28,7 @@ from doubledip.sweep.sweep import Sweep
 DEFENSES = ["none", "l2", "crossfit", "dp"]
 
 
+@torch_defaults()
 @torch.inference_mode()
 def pass_seconds(backbone, images, device):
     """Plain timm in float32, already loaded, at whichever of three batch sizes suits it best."""
@@ -38,6 +40,7 @@ def pass_seconds(backbone, images, device):
             pixels = to_tensor(some[start : start + batch], device)
             model(torch.nn.functional.interpolate(pixels, 224, mode="bilinear")).cpu()
 
+    one_pass(images[:4], 4)  # A GPU loads its kernels at their first use.
     best = min((64, 16, 4), key=lambda batch: timed(one_pass, images[:64], batch)[1])
     return timed(one_pass, images, best)[1]
 
@@ -76,6 +79,14 @@ def head_rows(split, folder, device):
     yield Comparison("`run`, a further defense, bound and seed", "one pass", one_pass, seconds, quality, True)
 
 
+def quickstart_row(folder):
+    home = folder / "quickstart"
+    seconds = run_python("-m", "doubledip", "run", "quickstart", "--home", home)
+    rows = doubledip.results("quickstart", home=home)
+    quality = f"{len(rows)} rows; ASR {rows['asr_any'].min():.1f} to {rows['asr_any'].max():.1f}"
+    return Comparison("`run quickstart`", "", None, seconds, quality)
+
+
 def protect_rows(split, folder, device):
     data, one_pass = _save(split, folder), pass_seconds("dinov2", split.images, device)
 
@@ -96,7 +107,7 @@ def protect_rows(split, folder, device):
 def label_rows(data, folder, device, records):
     """One trial in this process, where what reaches the backbone can be counted.
 
-    At the default `records` it takes hours, nearly all of them in `steal`, whose queries `records` scales.
+    On two cores 200 + 200 records take hours, nearly all of them in `steal`, whose queries `records` scales.
     """
     grid = {"backbone": "resnet18", "dataset": str(data), "size": 200}
     attacks = [{name: {"records": records}} for name in ("gap", "bim", "distance", "steal")]
@@ -112,7 +123,8 @@ def label_rows(data, folder, device, records):
     def counting(network, images):
         networks[:] = [network]
         if not images.requires_grad:
-            passed.update((context.activity, digest(image)) for image in images)
+            rows, dtype = images.cpu().contiguous().numpy(), dtype_in_use(device)
+            passed.update((context.activity, (xxh3_64_digest(row), dtype)) for row in rows)
         return compute(network, images)
 
     with patch.object(Network, "compute_trunk", counting):

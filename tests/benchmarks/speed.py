@@ -8,22 +8,22 @@ import tempfile
 from pathlib import Path
 
 import frozen_speed
-import torch
 from attack_speed import hsj_row
 from sweep_speed import sweep_row
 from training_speed import training_row
 
 from doubledip.data import Source, partition, scan
+from doubledip.models.device import exact_device
 from doubledip.models.weights import fetch_weights
 from doubledip.pipeline.split import Split
 
-ROWS = ("heads", "protect", "labels", "training", "hsj")
+ROWS = ("heads", "protect", "labels", "training", "hsj", "quickstart")
 
 
 def comparisons(options, folder):
-    data, device = options.data.absolute(), torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    data, device = options.data.absolute(), exact_device()
     dataset = scan(Source(name="cifar10", path=data), folder / "cache", download=False)
-    for backbone in ("resnet18", "dinov2"):
+    for backbone in ("resnet18", "dinov2") if "protect" in options.rows else ("resnet18",):
         fetch_weights(backbone, None)  # So that no row times a download.
 
     def split(size=500):
@@ -32,9 +32,12 @@ def comparisons(options, folder):
     rows = {
         "heads": lambda: frozen_speed.head_rows(split(505), folder, device),
         "protect": lambda: frozen_speed.protect_rows(split(), folder, device),
-        "labels": lambda: frozen_speed.label_rows(data, folder, device, records=5),
+        "labels": lambda: frozen_speed.label_rows(
+            data, folder, device, records=5 if device.type == "cpu" else 200
+        ),
         "training": lambda: [training_row(split(), device)],
         "hsj": lambda: [hsj_row(split(), device)],
+        "quickstart": lambda: [frozen_speed.quickstart_row(folder)],
         "sweep": lambda: [sweep_row(data, split(options.size), options.records, folder)],
     }
     for name in options.rows.split(","):

@@ -3,7 +3,7 @@
 import numpy as np
 import plain
 import torch
-from timing import Comparison, timed
+from timing import Comparison, timed, torch_defaults
 
 from doubledip.defenses.none import NoDefense
 from doubledip.models.catalog import Architecture
@@ -21,6 +21,9 @@ def ours(split, device):
     shape = Architecture(backbone="resnet18", classes=10, resolution=plain.RESOLUTION, frozen=FROZEN)
     network, member = Network(shape, fetch_weights("resnet18", None), device), split.member
     cores = torch.get_num_threads()
+    context = (
+        Context(device, batch=4, threads=cores, workers=cores) if device.type == "cpu" else Context(device)
+    )
     (trained,) = fit(
         network,
         split.images[member],
@@ -30,12 +33,13 @@ def ours(split, device):
         recipe=Recipe(),
         defense=NoDefense(),
         seeds=[0],
-        runtime=Step(Context(device, batch=4, threads=cores, workers=cores), "", activity="", cost=1),
+        runtime=Step(context, "", activity="", cost=1),
     )
     classifier = network.classifier([trained.state])
     return lambda images: classifier(images)[0]
 
 
+@torch_defaults()
 def theirs(split, device):
     torch.manual_seed(0)
     images, labels = to_tensor(split.images[split.member], device), split.labels[split.member]
@@ -47,6 +51,8 @@ def training_row(split, device):
         logits = plain.predict(model, to_tensor(split.images[~split.member], device))
         return 100 * (logits.argmax(1).cpu().numpy() == split.labels[~split.member]).mean()
 
+    if device.type != "cpu":  # It loads its kernels at their first use.
+        theirs(split, device), ours(split, device)
     (their_model, their_seconds), (model, seconds) = timed(theirs, split, device), timed(ours, split, device)
     quality = f"accuracy {accuracy(model):.1f}, theirs {accuracy(their_model):.1f}"
     return Comparison(

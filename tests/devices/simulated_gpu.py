@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_a
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from doubledip.models import device
+from doubledip.models import device, rough
 
 NAME = "simulated"
 aten = torch.ops.aten
@@ -183,3 +183,4 @@ def install():
     threading.Thread.run = _with_device(threading.Thread.run)
     torch.set_num_threads(1)
     device.GPU = NAME
+    rough.fast_dtype = lambda _: torch.float32  # The device has no bfloat16, and the CPU is to match it.
