@@ -52,7 +52,8 @@ class Target:
         model, backbone = (
             map(roughly, (self.model, backbone)) if self.bears_rounding else (self.model, backbone)
         )
-        surrogate = imitate(self.smoothed(model, seed), backbone, spare, self.device)
+        # A fit to so many labels averages their noise, so one noisy copy of each image is enough.
+        surrogate = imitate(self.smoothed(model, seed).with_samples(1), backbone, spare, self.device)
         return replace(self, surrogate=surrogate, backbone=backbone)
 
 

@@ -71,13 +71,19 @@ class Network:
     def trunk(self, images: Tensor) -> tuple[Tensor, ...]:
         """What a tail needs of `images`; for a head-only network, just their features."""
         images = images.to(self.device, torch.float32)
-        if self.head_only and not (images.requires_grad and torch.is_grad_enabled()):
-            if self.known and (features := look_up(self.known, images)) is not None:
-                return (features,)
-            if self._base_key is not None:
-                trunk = self.trunk_identity, dtype_in_use(self.device)
-                return (MEMO.features(trunk, images, lambda x: self.compute_trunk(x)[0]),)
-        return self.compute_trunk(images)
+        if not self.head_only:
+            return self.compute_trunk(images)
+        if self.known and not _differentiated(images) and (known := look_up(self.known, images)) is not None:
+            return (known,)
+        return (self._remembered(images, lambda x: self.compute_trunk(x)[0]),)
+
+    def _remembered(self, images: Tensor, features: Callable[[Tensor], Tensor]) -> Tensor:
+        """The pretrained backbone's `features` of `images`, unless it has just been asked for the same."""
+        if self._base_key is None or _differentiated(images):
+            return features(images)
+        # Where the network is cut can change their last digits.
+        name = self.trunk_identity, self.architecture.frozen, dtype_in_use(self.device)
+        return MEMO.features(name, images, features)
 
     def compute_trunk(self, images: Tensor) -> tuple[Tensor, ...]:
         """The same as `trunk`, without looking anything up."""
@@ -125,9 +131,17 @@ class Network:
         if self.architecture.frozen is None:
             return None
         tail = optimized(self.tail({}))
-        return lambda images: tail(*self.trunk(images))
+
+        def features(images: Tensor) -> Tensor:
+            return tail(*self.trunk(images))
+
+        return features if self.head_only else lambda images: self._remembered(images, features)
 
     @cached_property
     def _fast_trunk(self) -> fx.GraphModule:
         with torch.inference_mode(False):
             return optimized(self._trunk)
+
+
+def _differentiated(images: Tensor) -> bool:
+    return images.requires_grad and torch.is_grad_enabled()

@@ -108,18 +108,17 @@ def run_attack(
 
 
 def _with_rounding(target: Target, attack: Attack, attacked: AttackedModel) -> Target:
-    """Use bfloat16 for an attack's exploring, and for single answers whose noise drowns its rounding."""
-    drowned = bool(target.sigma) and attack.asks_once
-    if not (attacked.in_torch and (drowned or attack.explores_roughly)):
+    """Use bfloat16 for an attack's exploring, or else for all its answers if noise drowns their rounding."""
+    if not (attacked.in_torch and (attack.explores_roughly or target.sigma)):
         return target
     sample = to_tensor(attacked.split.images[:SAMPLE], target.device)
-    if not bears_rounding(logits_of(attacked.model), sample, target.batch, target.sigma if drowned else 0):
+    drowned_by = 0 if attack.explores_roughly else target.sigma
+    if not bears_rounding(logits_of(attacked.model), sample, target.batch, drowned_by):
         return target
-    if not drowned:
+    if attack.explores_roughly:
         return replace(target, bears_rounding=True)
-    return replace(
-        target, model=roughly(target.model), references=target.references and roughly(target.references)
-    )
+    references = target.references and roughly(target.references)
+    return replace(target, model=roughly(target.model), references=references)
 
 
 def _attack_all(

@@ -119,10 +119,11 @@ def row_seconds(trial: Trial, sigma: Sigma, cpu: Cpu) -> float:
         if sigma == "auto" and attack.label_only:
             records += min(records, settings.size // 4) * len(settings.smoothing.candidates) // 2
         twice = trial.shadow and takes_shadow_threshold(attack)
-        each = forward / (cpu.bfloat16 if attack.explores_roughly or (sigma and attack.asks_once) else 1)
+        rounded = attack.explores_roughly or (sigma and not attack.all_at_once)
+        each = forward / (cpu.bfloat16 if rounded else 1)
         total += 2 * records * (2 if twice else 1) * record_seconds(attack, settings, sigma, each, share)
         if attack.wants_surrogate:
-            total += STARTS * each * (1 + (settings.smoothing.samples if sigma else 1))
+            total += 2 * STARTS * each
     return total
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
 import torch
 from pages import table
 
@@ -64,15 +63,20 @@ def training(data):
 
 
 def attacks(data):
-    """Both precisions attack the same head, with the same noise."""
-    for sigma, names in ((0.02, ["gap", "entropy", "lira"]), (0, [{"hsj": {"queries": 300, "records": 50}}])):
-        for dtype in DTYPES:
-            settings = {"resolution": 224 if GPU else 48, "attacks": names, "smoothing": {"sigma": sigma}}
-            rows, records = measured(data, "doubledip.models.rough", dtype, {}, **settings)
-            found = figures(rows, names if sigma else ["hsj"])
-            if not sigma:
-                found["Median distance"] = f"{pd.Series.median(records['hsj'][records['hsj'] > 0]):.4f}"
-            yield {"sigma": sigma, "Asked in": str(dtype).removeprefix("torch.")} | found
+    """Both precisions attack the same heads, with the same noise."""
+    few = {"records": 50 if GPU else 12}
+    smoothed = {"gap": {}, "entropy": {}, "lira": {}, "bim": few, "distance": few}
+    for sigma, chosen in ((0.02, smoothed), (0, {"hsj": few | {"queries": 300}})):
+        settings = {"resolution": 224 if GPU else 48, "smoothing": {"sigma": sigma}}
+        settings["attacks"] = [{name: options} for name, options in chosen.items()]
+        found = [measured(data, "doubledip.models.rough", dtype, {}, **settings) for dtype in DTYPES]
+        for name in chosen:
+            line = {"Attack": name, "sigma": sigma}
+            for dtype, (rows, _) in zip(DTYPES, found, strict=True):
+                line[str(dtype).removeprefix("torch.")] = ", ".join(f"{x:.1f}" for x in rows[f"auc_{name}"])
+            exact, rounded = (records[name][records["sigma"] == sigma] for _, records in found)
+            ratio = (rounded / exact)[exact > 0].median()
+            yield line | {"Distances": f"× {ratio:.3f}" if name in ("bim", "hsj") else ""}
 
 
 def private_heads(data, members=500, tested=300, draws=20):
@@ -106,6 +110,6 @@ if __name__ == "__main__":
     if "training" in parts:
         print(table(training(file)))
     if "attacks" in parts:
-        print(*attacks(file), sep="\n")
+        print(table(attacks(file)))
     if "protect" in parts:
         private_heads(file)
