@@ -57,16 +57,11 @@ class Trainable(nn.Module):
         for name, parameter in list(self.tail.named_parameters()):
             if name in self.network.trained:
                 path, _, leaf = name.rpartition(".")
-                setattr(self.tail.get_submodule(path), leaf, nn.Parameter(self._copy(parameter)))
+                setattr(self.tail.get_submodule(path), leaf, nn.Parameter(parameter.clone()))
         for norm in self.norms.values():
             norm.train().momentum = 1.0
             for name, buffer in list(norm.named_buffers(recurse=False)):
                 setattr(norm, name, buffer.clone())
-
-    def _copy(self, parameter: Tensor) -> Tensor:
-        """A GPU's bfloat16 convolutions work with the channels last, and would convert at every step."""
-        last = parameter.is_cuda and parameter.ndim == 4 and self.dtype != torch.float32
-        return parameter.clone(memory_format=torch.channels_last if last else torch.preserve_format)
 
     def _flatten_statistics(self) -> None:
         """Lay the BatchNorms' statistics of the latest batch side by side, so that one step averages them."""
@@ -84,6 +79,8 @@ class Trainable(nn.Module):
         parts = self.features[rows.flatten()]
         if self.network.head_only:
             return self.head(parts[0].unflatten(0, rows.shape), self.centre, self.scale)
+        if self.dtype != torch.float32 and parts[0].is_cuda:  # Its convolutions would convert at each layer.
+            parts = tuple(x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in parts)
         # The weights and their updates stay in float32, which is also what the model is served in.
         with computing_in(self.dtype, self.network.device):
             features = self.tail(*parts).float()

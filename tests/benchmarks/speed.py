@@ -49,7 +49,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="CIFAR-10: an .npz of at least 1,300 images, or its folder")
     parser.add_argument("--rows", default=",".join(ROWS), help="some of these, or `sweep`")
     parser.add_argument("--size", type=int, default=100, help="training images of the `sweep` row")
-    parser.add_argument("--records", type=int, default=3, help="members that the `sweep` row attacks")
+    parser.add_argument("--records", type=int, default=1, help="members that the `sweep` row attacks")
     print("| Work | Against | Theirs | Ours | Result | Quality |\n| --- | --- | --: | --: | --: | --- |")
     with tempfile.TemporaryDirectory() as scratch:
         for comparison in comparisons(parser.parse_args(), Path(scratch)):
