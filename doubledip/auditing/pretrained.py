@@ -65,11 +65,7 @@ def split_at(head: nn.Module, model: Model, classes: int) -> tuple[Model, Backbo
         return torch.cat([logits, features.float()], 1)
 
     def both(images: Tensor) -> Tensor:
-        return (
-            compute(images)
-            if images.requires_grad
-            else memo.features(dtype_in_use(images.device), images, compute)
-        )
+        return compute(images) if images.requires_grad else memo.features(dtype_in_use(), images, compute)
 
     head.register_forward_pre_hook(keep)
     return lambda images: both(images)[None, :, :classes], lambda images: both(images)[:, classes:]

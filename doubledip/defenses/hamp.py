@@ -17,8 +17,6 @@ from doubledip.training.trainer import Trainer
 
 
 class HampSGD(SGD):
-    replayable = True
-
     def __init__(self, trainer: Trainer, alpha: float) -> None:
         super().__init__(trainer.network, trainer.recipe)
         self.alpha = alpha

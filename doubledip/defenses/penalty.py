@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 class PenalizedSGD(SGD):
     """Adds `strength` times the penalty's gradient, `slope(w)`, after clipping."""
 
-    replayable = True
-
     def __init__(self, trainer: Trainer, strength: float, slope: Callable[[Tensor], Tensor]) -> None:
         super().__init__(trainer.network, trainer.recipe)
         self.strength, self.slope = strength, slope

@@ -1,7 +1,5 @@
 """The device that models run on, set up so that a GPU computes as exactly and repeatably as it can."""
 
-from contextlib import AbstractContextManager, nullcontext
-
 import torch
 
 #: The kind of device that counts as a GPU.
@@ -9,25 +7,19 @@ GPU = "cuda"
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 on a device that has instructions for it, and otherwise float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    """bfloat16 on a CPU that has instructions for it, and otherwise float32."""
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
 
 
-def computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextManager[object]:
-    """Within it, this thread's convolutions and matrix products round their inputs to `dtype`."""
-    if device.type not in ("cpu", "cuda"):
-        return nullcontext()
-    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+def computing_in(dtype: torch.dtype) -> torch.autocast:
+    """Within it, this thread's convolutions and matrix products on the CPU round their inputs to `dtype`."""
+    return torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16)
 
 
-def dtype_in_use(device: torch.device) -> torch.dtype:
+def dtype_in_use() -> torch.dtype:
     """What `computing_in` has set."""
-    rounds = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
-    return torch.get_autocast_dtype(device.type) if rounds else torch.float32
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
 
 
 def exact_device(*, gpu: bool = True) -> torch.device:

@@ -39,7 +39,7 @@ class FusedConv(nn.Module):
         self.kernels: dict[tuple[object, ...], Kernel] = {}
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(dtype_in_use(x.device))
+        x = x.to(dtype_in_use())
         if self.conv.dense_weight(x) is not None:
             build = self._dense
         elif x.is_cpu and not x.requires_grad and ONEDNN:
@@ -69,9 +69,8 @@ class FusedConv(nn.Module):
         )
 
     def _plain(self, like: Tensor, bias: Tensor | None) -> Kernel:
-        # Only a GPU's float32 kernels are faster with the channels first.
-        first = like.dtype == torch.float32 and not like.is_cpu
-        conv, layout = self.conv, torch.contiguous_format if first else torch.channels_last
+        # A GPU's float32 kernels are faster with the channels first.
+        conv, layout = self.conv, torch.channels_last if like.is_cpu else torch.contiguous_format
         weight = conv.weight.to(like.dtype).contiguous(memory_format=layout)
         return lambda x: nn.functional.conv2d(x, weight, bias, conv.stride, conv.padding)
 
@@ -87,9 +86,9 @@ class FastLinear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         # Only a transformer's many tokens are worth rounding. A head gets one row for each image.
-        if x.ndim > 2 and dtype_in_use(x.device) == torch.bfloat16:
+        if x.ndim > 2 and dtype_in_use() == torch.bfloat16:
             return linear(x.bfloat16(), *self._rounded)
-        with computing_in(torch.float32, x.device):
+        with computing_in(torch.float32):
             return linear(x.float(), self.weight, self.bias)
 
     @cached_property
@@ -103,7 +102,7 @@ class FastAttention(Attention):
 
     @property
     def fused_attn(self) -> bool:  # type: ignore[misc]
-        return not torch.is_autocast_enabled("cpu")
+        return dtype_in_use() == torch.float32
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

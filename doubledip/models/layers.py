@@ -27,7 +27,7 @@ class Prepare(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        with computing_in(torch.float32, images.device):
+        with computing_in(torch.float32):
             return self.resize((images - self.mean) / self.std)
 
     def resize(self, images: Tensor) -> Tensor:

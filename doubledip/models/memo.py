@@ -34,7 +34,7 @@ def look_up(known: Mapping[bytes, Tensor], images: Tensor) -> Tensor | None:
 
 def _batch_digest(images: Tensor) -> bytes:
     """A GPU first folds each image into a number, since copying large ones takes as long as their pass."""
-    if not images.is_cuda:
+    if images.is_cpu:
         return digest(images)
     bits = images.flatten(1).contiguous().view(torch.int32)
     generator = torch.Generator(images.device).manual_seed(0)

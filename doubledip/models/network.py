@@ -82,7 +82,7 @@ class Network:
         if self._base_key is None or _differentiated(images):
             return features(images)
         # Where the network is cut can change their last digits.
-        name = self.trunk_identity, self.architecture.frozen, dtype_in_use(self.device)
+        name = self.trunk_identity, self.architecture.frozen, dtype_in_use()
         return MEMO.features(name, images, features)
 
     def compute_trunk(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -113,7 +113,7 @@ class Network:
         def logits(parts: Sequence[Tensor]) -> Tensor:
             # A tail may work in place on what it is given.
             features = [tail(*(part.clone() for part in parts)) for tail in tails]
-            with computing_in(torch.float32, self.device):
+            with computing_in(torch.float32):
                 if features:
                     return torch.baddbmm(bias[:, None], torch.stack(features).float(), weight.mT)
                 joined = nn.functional.linear(parts[0].float(), weight.flatten(0, 1), bias.flatten())

@@ -16,7 +16,7 @@ MOST_OF_NOISE = 0.15
 
 def roughly(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     def rounded(images: Tensor) -> Tensor:
-        with computing_in(fast_dtype(images.device), images.device):
+        with computing_in(fast_dtype(images.device)):
             return function(images).float()
 
     return rounded

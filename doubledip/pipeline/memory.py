@@ -27,8 +27,7 @@ def gpu_bytes(spec: ModelSpec, trials: Sequence[Trial], batch: int) -> float:
     kept = KEPT_PER_PIXEL.get(architecture.backbone, KEPT_PER_PIXEL_OTHERWISE) * architecture.resolution**2
     trained = 4 * cost.trained_weights(spec)
     # Training holds its own copy of the trained weights, their gradients and their momentum.
-    # A recorded step keeps its memory while a batch of another size is tried.
-    training_batch = 2 * (spec.recipe.batch_size or 0) or TRAINING_BATCH
+    training_batch = spec.recipe.batch_size or TRAINING_BATCH
     peaks = [3 * trained + training_batch * kept * share * (1 + WORKING_SHARE) + batch * kept * WORKING_SHARE]
     for trial in trials:
         settings = trial.settings

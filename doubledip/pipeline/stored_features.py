@@ -51,7 +51,7 @@ def load_features(
         def batch(start: int) -> Tensor:
             # A short batch is filled up, so that an image's features do not depend on the images around it.
             rows = np.resize([places[each] for each in wanted[start : start + context.batch]], context.batch)
-            with computing_in(network.dtype, context.device):
+            with computing_in(network.dtype):
                 return network.compute_trunk(to_tensor(images[rows], context.device))[0].float().cpu()
 
         return torch.cat(list(context.map(batch, range(0, len(wanted), context.batch))))[: len(wanted)]

@@ -26,9 +26,7 @@ class Features:
     def __init__(self, network: Network, images: np.ndarray, runtime: Runtime) -> None:
         self._network, self._images = network, images
         self._cache: list[Tensor] = []
-        #: With nothing frozen the trunk only resizes, and its output is worth keeping only on a GPU.
-        self._costly = bool(network.architecture.frozen or network.head_only)
-        if not self._costly and network.device.type == "cpu":
+        if not (network.architecture.frozen or network.head_only):
             return
         batch = runtime.batch
         starts = range(0, len(images), batch)
@@ -39,10 +37,6 @@ class Features:
                 return
             for kept, part in zip(self._cache, parts, strict=True):
                 kept[start : start + batch] = part
-
-    @property
-    def on_cuda(self) -> bool:
-        return any(kept.is_cuda for kept in self._cache)
 
     def __getitem__(self, rows: Tensor) -> tuple[Tensor, ...]:
         if not self._cache:
@@ -59,8 +53,6 @@ class Features:
         size = len(self._images) * sum(part[0].nbytes for part in parts)
         if self._network.device.type != "cpu" and size <= runtime.gpu_room:
             return [torch.empty(shape, device=self._network.device) for shape in shapes]
-        if not self._costly:
-            return []
         if size <= runtime.memory_room:
             return [torch.empty(shape) for shape in shapes]
         if size > min(MAX_ON_DISK, shutil.disk_usage(tempfile.gettempdir()).free // 4):

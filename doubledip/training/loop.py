@@ -1,22 +1,20 @@
 """The training loop, which resumes exactly where it stopped."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from doubledip.errors import TrainingDiverged
-from doubledip.models.catalog import BUILT_IN
 from doubledip.models.file_format import State, to_cpu
 from doubledip.spec.keys import seed_of
 from doubledip.training.features import Features
-from doubledip.training.replay import Replayed
 from doubledip.training.runtime import Runtime
 from doubledip.training.sets import TrainingSet
 from doubledip.training.sgd import SGD, cross_entropy
-from doubledip.training.trainable import Number, Trainable
+from doubledip.training.trainable import Trainable
 
 WARM_UP = 0.1
 #: A mean cross-entropy beyond this is as good as infinite.
@@ -48,35 +46,22 @@ def run_sgd(
     labels, each_model = labels.to(device), torch.arange(len(sets), device=device)[:, None]
     curves = torch.zeros(recipe.epochs, 2, len(sets), device=device)
     changing = {**model.changing(), **momentum, "curves": curves}
-
-    def take_step(padded: Tensor, step: Number, rates: Sequence[Number]) -> Tensor:
-        """Learn from one batch, and return its loss and accuracy [2, M]."""
-        places = padded.clamp(min=0)
-        weights = importance[each_model, places] * (padded >= 0)
-        weights /= weights.sum(1, keepdim=True).clamp(min=1e-12)
-        batch, wanted = rows[each_model, places], targets[each_model, places]
-        logits = sgd.backward(model, batch, wanted, weights, epoch, step)  # type: ignore[arg-type]
-        for group, rate in zip(optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate
-        optimizer.step()
-        optimizer.zero_grad()
-        right = ((logits.argmax(-1) == labels[batch]) * weights).sum(1)
-        return torch.stack([cross_entropy(logits.log_softmax(-1), wanted, weights), right * 100])
-
-    replayed = Replayed(take_step) if _can_replay(sgd, features) else None
-    taken, peaks = _restore(runtime, name, changing), [each.lr for each in sgd.rates(steps)]
+    taken = _restore(runtime, name, changing)
     for epoch in range(taken // steps, recipe.epochs):
-        # A copy to a GPU waits for its work to end, so an epoch's inputs are sent before it starts.
-        batches = [batch.to(device) for batch in sgd.batches(sets, epoch)]
-        shares = [_schedule((epoch * steps + step + 0.5) / (steps * recipe.epochs)) for step in range(steps)]
-        rates = [[peak * share for peak in peaks] for share in shares]
-        if replayed:
-            numbers, sent = torch.arange(steps, device=device), torch.tensor(rates, device=device)
+        batches = sgd.batches(sets, epoch)
         for step in range(taken % steps, steps):
-            if replayed:
-                curves[epoch] += replayed(batches[step], numbers[step], sent[step]) / steps
-            else:
-                curves[epoch] += take_step(batches[step], step, rates[step]) / steps
+            padded = batches[step].to(device)
+            places = padded.clamp(min=0)
+            weights = importance[each_model, places] * (padded >= 0)
+            weights /= weights.sum(1, keepdim=True).clamp(min=1e-12)
+            batch, wanted = rows[each_model, places], targets[each_model, places]
+            logits = sgd.backward(model, batch, wanted, weights, epoch, step)
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * _schedule((taken + 0.5) / (steps * recipe.epochs))
+            optimizer.step()
+            optimizer.zero_grad()
+            curves[epoch, 0] += cross_entropy(logits.log_softmax(-1), wanted, weights) / steps
+            curves[epoch, 1] += ((logits.argmax(-1) == labels[batch]) * weights).sum(1) * 100 / steps
             taken += 1
             if runtime.checkpoint_due():
                 position = {"training": torch.tensor(seed_of(name)), "taken": torch.tensor(taken)}
@@ -89,18 +74,11 @@ def run_sgd(
     return states, curves.cpu()
 
 
-def _can_replay(sgd: SGD, features: Features) -> bool:
-    """Users' own code may depend on the epoch or on a tensor's values, which a recording would not follow."""
-    network = sgd.network
-    known = network.head_only or network.architecture.backbone in BUILT_IN
-    return features.on_cuda and known and vars(type(sgd)).get("replayable", False)
-
-
 def _optimizer(model: Trainable, sgd: SGD, steps: int) -> tuple[torch.optim.SGD, State]:
     """The optimizer, and its momentum by name. That is made now so that a checkpoint can be copied in."""
     parts = [model.weight, model.bias], list(model.body_parameters.values())
     groups = [
-        {"params": part, "weight_decay": rates.weight_decay}
+        {"params": part, "peak_lr": rates.lr, "weight_decay": rates.weight_decay}
         for part, rates in zip(parts, sgd.rates(steps), strict=True)
     ]
     optimizer, momentum = torch.optim.SGD(groups, momentum=sgd.recipe.momentum, fused=True), {}

@@ -42,9 +42,6 @@ class SGD:
     uses_statistics = True
     #: How many heads are trained at once. More would no longer fit the processor's cache.
     heads_at_once = 32
-    #: Whether `backward` runs the same kernels at every step, so that a GPU may replay a recording of it.
-    #: Subclasses do not inherit this.
-    replayable = True
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self.network, self.recipe = network, recipe
@@ -110,7 +107,8 @@ class SGD:
         for gradient in head:
             gradient.mul_(factor[:, None, None])
         if body and not (factor.is_cpu and factor[0] == 1):  # On a GPU, asking would cost more than it saves.
-            torch._foreach_mul_(body, factor[0])
+            for gradient in body:
+                gradient.mul_(factor[0])
 
 
 def cross_entropy(log_p: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

@@ -13,9 +13,6 @@ from doubledip.models.network import Network
 from doubledip.training.features import FEATURE_NORM, Features
 from doubledip.training.sets import TrainingSet
 
-#: A value that changes from step to step. A recorded step needs it as a tensor.
-Number = float | Tensor
-
 
 class Trainable(nn.Module):
     """M models in training, where M is 1 unless the network is head-only.
@@ -46,7 +43,6 @@ class Trainable(nn.Module):
             if use_statistics and path in network.batch_norms and isinstance(module, _BatchNorm)
         }
         self._copy_trained_tensors()
-        self._flatten_statistics()
         self.body_parameters = {name: p for name, p in self.tail.named_parameters() if p.requires_grad}
         if use_statistics and network.head_only:
             for number, each in enumerate(sets):
@@ -59,36 +55,25 @@ class Trainable(nn.Module):
                 path, _, leaf = name.rpartition(".")
                 setattr(self.tail.get_submodule(path), leaf, nn.Parameter(parameter.clone()))
         for norm in self.norms.values():
-            norm.train().momentum = 1.0
-            for name, buffer in list(norm.named_buffers(recurse=False)):
+            for name, buffer in list(norm.train().named_buffers(recurse=False)):
                 setattr(norm, name, buffer.clone())
 
-    def _flatten_statistics(self) -> None:
-        """Lay the BatchNorms' statistics of the latest batch side by side, so that one step averages them."""
-        places = [(path, name) for path in self.norms for name in ("running_mean", "running_var")]
-        first = [getattr(self.norms[path], name) for path, name in places]
-        self._latest = torch.cat([self.weight.new_zeros(0), *first])
-        self._averaged, sizes = self._latest.clone(), [len(each) for each in first]
-        for (path, name), part in zip(places, self._latest.split(sizes), strict=True):
-            setattr(self.norms[path], name, part.data)  # Autograd takes `data` for a tensor of its own.
-        names = [f"{path}.{name}" for path, name in places]
-        self._statistics = dict(zip(names, self._averaged.split(sizes), strict=True))
-
-    def forward(self, rows: Tensor, step: Number) -> Tensor:
+    def forward(self, rows: Tensor, step: int) -> Tensor:
         """The logits [M, B, C] of each model's batch of `rows`, which is number `step` of its epoch."""
         parts = self.features[rows.flatten()]
         if self.network.head_only:
             return self.head(parts[0].unflatten(0, rows.shape), self.centre, self.scale)
-        if self.dtype != torch.float32 and parts[0].is_cuda:  # Its convolutions would convert at each layer.
-            parts = tuple(x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in parts)
+        # Statistics are averaged over the current epoch, so that those of earlier weights do not linger.
+        share = 1 / (step + 1)
+        for norm in self.norms.values():
+            norm.momentum = share
         # The weights and their updates stay in float32, which is also what the model is served in.
-        with computing_in(self.dtype, self.network.device):
+        with computing_in(self.dtype):
             features = self.tail(*parts).float()
         centre, scale = spread(features)
-        # Statistics are averaged over the current epoch, so that those of earlier weights do not linger.
         with torch.no_grad():
-            for mean, latest in ((self._averaged, self._latest), (self.centre, centre), (self.scale, scale)):
-                mean.lerp_(latest, 1 / (step + 1))
+            self.centre.lerp_(centre, share)
+            self.scale.lerp_(scale, share)
         return self.head(features[None], centre, scale)
 
     def head(self, features: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
@@ -104,9 +89,11 @@ class Trainable(nn.Module):
 
     def _body(self) -> State:
         if self.network.architecture.frozen is None:
-            return self.tail.state_dict() | self._statistics
-        buffers = {name: t for path, norm in self.norms.items() for name, t in norm.named_buffers(path)}
-        return {**self.body_parameters, **buffers, **self._statistics}
+            return self.tail.state_dict()
+        statistics = {
+            name: buffer for path, norm in self.norms.items() for name, buffer in norm.named_buffers(path)
+        }
+        return {**self.body_parameters, **statistics}
 
     @torch.no_grad()
     def states(self) -> list[State]:

@@ -123,7 +123,7 @@ def label_rows(data, folder, device, records):
     def counting(network, images):
         networks[:] = [network]
         if not images.requires_grad:
-            rows, dtype = images.cpu().contiguous().numpy(), dtype_in_use(device)
+            rows, dtype = images.cpu().contiguous().numpy(), dtype_in_use()
             passed.update((context.activity, (xxh3_64_digest(row), dtype)) for row in rows)
         return compute(network, images)
 

@@ -9,7 +9,6 @@ import sys
 import time
 import traceback
 from functools import partial
-from unittest.mock import patch
 
 import torch
 from gpu_trial import EVERY_ATTACK, EVERY_DEFENSE, measured, plan, trained
@@ -42,14 +41,6 @@ def repeats(device, trial):
     return "identical weights and scores"
 
 
-def replays_exactly(device, trial):
-    replayed = trained(Context(device), trial)[1]
-    with patch("doubledip.training.loop._can_replay", lambda *_: False):
-        launched = trained(Context(device), trial)[1]
-    torch.testing.assert_close(replayed, launched, rtol=0, atol=0)
-    return "the same weights as from steps launched one by one"
-
-
 def agrees_with_cpu(device, trial):
     ours, theirs = (outcome(place, trial)["bim.score"] for place in (device, CPU))
     errors = (ours - theirs).abs() / theirs.clamp(min=1e-6)
@@ -61,7 +52,7 @@ def fits_its_estimate(device, trial):
     node = Node(8, 1, torch.cuda.get_device_properties(device).total_memory)
     job = Job(trial.target, (trial,), "", 1, frozenset())
     share = allocate(job, trial.settings.resources, Cluster([node], []), jobs=100)
-    context = Context(device, batch=share.batch, gpu_room=2**26)
+    context = Context(device, batch=share.batch, gpu_room=0)
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     measured(context, trial, trained(context, trial)[0])
@@ -116,15 +107,6 @@ def checks():
         for sigma in (0.0, 0.02):
             trial = small(frozen, attacks=attacks)
             yield f"every attack, frozen {frozen}, sigma {sigma}", partial(runs, trial=trial, sigma=sigma)
-    for frozen, name in (
-        ("head", "crossfit"),
-        ("head", "l1"),
-        ("50%", "hamp"),
-        ("50%", "l2"),
-        ("scratch", "none"),
-    ):
-        trial = plan("resnet18", frozen, size=50, epochs=4, defense=EVERY_DEFENSE[name])
-        yield f"recorded steps, {name}, {frozen} frozen", partial(replays_exactly, trial=trial)
     yield "dp through attention", partial(runs, trial=plan("swin_t", "80%", defense=EVERY_DEFENSE["dp"]))
     for backbone in BUILT_IN:
         yield f"{backbone} repeats", partial(repeats, trial=plan(backbone, 0, resolution=112, attacks="bim"))

@@ -1,4 +1,4 @@
-"""What bfloat16 changes: the tables under Precision in docs/speed.md. It needs a CPU or GPU that has it.
+"""What bfloat16 changes: the tables under Precision in docs/speed.md. It needs a CPU with AVX512-BF16.
 
 python tests/benchmarks/precision.py cifar10.npz [training] [attacks] [protect]
 """
@@ -19,7 +19,6 @@ from doubledip.defenses.privacy.head import fit_head
 from doubledip.defenses.privacy.sums import PrivateSums
 from doubledip.models.backbones import backbone
 from doubledip.models.catalog import BUILT_IN, HEAD_LAYERS, Architecture
-from doubledip.models.device import exact_device
 from doubledip.models.network import Network
 from doubledip.models.weights import fetch_weights
 from doubledip.pipeline.context import Context
@@ -29,22 +28,20 @@ from doubledip.storage.workspace import Workspace
 from doubledip.sweep.staging import stage
 from doubledip.sweep.sweep import Sweep
 
-DEVICE = exact_device()
-GPU = DEVICE.type != "cpu"
-CORES = 1 if GPU else torch.get_num_threads()
+CPU, CORES = torch.device("cpu"), torch.get_num_threads()
 DTYPES = (torch.float32, torch.bfloat16)
 
 
 def measured(data, module, dtype, grid, **settings):
     """The rows of trials that run in this process, where `module` can be held to float32."""
-    grid = {"backbone": "resnet18", "dataset": data, "size": 500 if GPU else 300, "seed": [1, 2, 3]} | grid
-    settings |= {"name": "precision", "grid": grid, "training": {"epochs": 30 if GPU else 10}}
+    grid = {"backbone": "resnet18", "dataset": data, "size": 300, "seed": [1, 2, 3]} | grid
+    settings |= {"name": "precision", "grid": grid, "training": {"epochs": 10}}
     exact = patch(f"{module}.fast_dtype", lambda _: dtype) if dtype == torch.float32 else nullcontext()
     with tempfile.TemporaryDirectory() as home, exact:
         sweep = Sweep(settings, Workspace(home), fetch=True)
         sweep.store.open(create=True)
         for trial in stage(sweep.inputs, sweep.state):
-            run_trial(Context(DEVICE, sweep.store, 128 if GPU else 32, CORES, CORES), trial)
+            run_trial(Context(CPU, sweep.store, 32, CORES, CORES), trial)
         return doubledip.results(settings, home=home), doubledip.records(settings, home=home)
 
 
@@ -54,7 +51,7 @@ def figures(rows, attacks):
 
 
 def training(data):
-    for frozen, resolution in ((50, 224), (0, 224), ("scratch", 224)) if GPU else ((50, 64), ("scratch", 32)):
+    for frozen, resolution in ((50, 64), ("scratch", 32)):
         for dtype in DTYPES:
             settings = {"resolution": resolution, "attacks": ["entropy", "span"]}
             rows, _ = measured(data, "doubledip.training.trainable", dtype, {"frozen": frozen}, **settings)
@@ -64,10 +61,10 @@ def training(data):
 
 def attacks(data):
     """Both precisions attack the same heads, with the same noise."""
-    few = {"records": 50 if GPU else 12}
+    few = {"records": 12}
     smoothed = {"gap": {}, "entropy": {}, "lira": {}, "bim": few, "distance": few}
     for sigma, chosen in ((0.02, smoothed), (0, {"hsj": few | {"queries": 300}})):
-        settings = {"resolution": 224 if GPU else 48, "smoothing": {"sigma": sigma}}
+        settings = {"resolution": 48, "smoothing": {"sigma": sigma}}
         settings["attacks"] = [{name: options} for name, options in chosen.items()]
         found = [measured(data, "doubledip.models.rough", dtype, {}, **settings) for dtype in DTYPES]
         for name in chosen:
@@ -84,10 +81,10 @@ def private_heads(data, members=500, tested=300, draws=20):
     arrays, frozen = np.load(data), BUILT_IN["dinov2"].layers - HEAD_LAYERS
     images, labels = arrays["images"][: members + tested], torch.tensor(arrays["labels"]).long()
     shape = Architecture(backbone="dinov2", classes=10, resolution=224, frozen=frozen)
-    context = Context(DEVICE, batch=64 if GPU else 1, threads=CORES, workers=CORES)
+    context = Context(CPU, batch=1, threads=CORES, workers=CORES)
     weights = fetch_weights("dinov2", None)
     exact, rough = (
-        load_features(context, Network(shape, weights, DEVICE, dtype=dtype), some, "", lambda _: None)
+        load_features(context, Network(shape, weights, CPU, dtype=dtype), some, "", lambda _: None)
         for dtype, some in zip(DTYPES, (images, images[:members]), strict=True)
     )
     print(f"mean cosine {torch.cosine_similarity(exact[:members], rough).mean():.4f}")

@@ -1,6 +1,6 @@
-"""Run the sweep `reproduction` or `reproduction-gpu`, and write its results into docs/reproduction.md.
+"""Run the sweep `reproduction` and write docs/reproduction.md from its results.
 
-python tests/benchmarks/reproduce.py FOLDER_WITH_cifar10.npz_AND_gtsrb.npz [--gpu]
+python tests/benchmarks/reproduce.py FOLDER_WITH_cifar10.npz_AND_gtsrb.npz
 """
 
 import sys
@@ -10,8 +10,8 @@ from pages import finished_rows, interval, table, write_page
 from doubledip.reporting.paper import SWIN_TL2, paper_figures
 
 ATTACKS = ("gap", "bim", "hsj", "entropy", "span")
-STAGE_2 = {"dataset": "cifar10", "frozen": 50, "smoothing.sigma": [0, 0.01, 0.02, 0.04, 0.08]}
-STAGE_2["attacks"] = ["gap", {"bim": {"records": 100}}, "entropy"]
+AT_224 = {"backbone": "resnet18", "dataset": "gtsrb", "frozen": [40, 50, 60], "resolution": 224}
+AT_224 |= {"training.epochs": 15, "threshold": "direct", "smoothing.sigma": 0, "attacks": "gap"}
 
 
 def setting(row):
@@ -44,41 +44,32 @@ def shortfalls(row):
         yield f"- {name}: ASR is {short:.1f} points lower."
 
 
-def curve(rows, attacks):
-    return table(
-        {"sigma": f"{row.params['sigma']:g}", "Accuracy": f"{row.metrics['acc']:.1f}"}
-        | {attack: interval(row.metrics, f"asr_{attack}") for attack in attacks}
-        for row in rows
-    )
-
-
-def short_of_paper(rows):
-    return "\n".join(line for row in rows if row.frozen_count is not None for line in shortfalls(row))
-
-
-def on_two_cores(data):
-    rows = finished_rows("reproduction", data)
+def main(data):
+    rows, large = finished_rows("reproduction", data), finished_rows("reproduction", data, AT_224)
     stage1 = sorted((row for row in rows if row.params["sigma"] == 0), key=lambda row: row.params["dataset"])
     direct, shadow = (
         [row for row in stage1 if row.params["threshold"] == way] for way in ("direct", "shadow")
     )
-    smoothed = [
-        row for row in rows if setting(row) == "cifar10 TL-50" and row.params["threshold"] == "direct"
-    ]
+    curve = [row for row in rows if setting(row) == "cifar10 TL-50" and row.params["threshold"] == "direct"]
     write_page(
         "reproduction.md",
         direct=table(map(beside_paper, direct)),
         shadow=table(map(beside_paper, shadow)),
-        curve=curve(smoothed, ATTACKS),
+        shortfalls="\n".join(
+            line for row in stage1 if row.frozen_count is not None for line in shortfalls(row)
+        ),
+        large=table(
+            {"Setting": setting(row), "Accuracy": f"{row.metrics['acc']:.1f} / {paper_figures(row)['acc']}"}
+            | {"gap": f"{row.metrics['asr_gap']:.1f}"}
+            for row in large
+        ),
+        curve=table(
+            {"sigma": f"{row.params['sigma']:g}", "Accuracy": f"{row.metrics['acc']:.1f}"}
+            | {attack: interval(row.metrics, f"asr_{attack}") for attack in ATTACKS}
+            for row in curve
+        ),
     )
 
 
-def on_a_gpu(data):
-    rows = finished_rows("reproduction-gpu", data)
-    write_page("reproduction.md", full=table(map(beside_paper, rows)), shortfalls=short_of_paper(rows))
-    smoothed = finished_rows("reproduction-gpu", data, STAGE_2)
-    write_page("reproduction.md", full_curve=curve(smoothed, ("gap", "bim", "entropy")))
-
-
 if __name__ == "__main__":
-    (on_a_gpu if "--gpu" in sys.argv else on_two_cores)(sys.argv[1])
+    main(*sys.argv[1:])

@@ -26,7 +26,7 @@ class Body(timm.models.VisionTransformer):
     signs: Tensor
 
     def forward(self, images: Tensor) -> Tensor:  # type: ignore[override]
-        with computing_in(torch.float32, self.signs.device):
+        with computing_in(torch.float32):
             tokens = self._pos_embed(self.patch_embed(images))
         for number, block in enumerate(self.blocks):
             tokens = block(tokens)
