@@ -58,7 +58,7 @@ class Hsj(Attack):
     explores_roughly = True
 
     queries: int = Field(1000, ge=10, le=10_000_000)
-    #: `guided` first follows the public backbone's gradients. `published` probes with white noise.
+    #: `guided` follows the public backbone's gradients. `published` probes with white noise.
     sampling: Literal["guided", "subspace", "published"] = "guided"
 
     @property

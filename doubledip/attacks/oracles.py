@@ -166,7 +166,7 @@ class Chunk(Generic[Oracle]):
     inside: Tensor | None
     #: The attacker's imitation of the target, where the attack wants one and the backbone is public.
     surrogate: GradientOracle | None
-    #: There too: from images to the gradient of a random sum of the backbone's features.
+    #: Given with `surrogate`. From images to the gradient of a random sum of the backbone's features.
     feature_gradients: Callable[[Tensor], Tensor] | None = None
 
     @property

@@ -49,9 +49,9 @@ class Target:
         return Smoothed(model, sigma=self.sigma, samples=self.samples, batch=self.batch, generator=noise)
 
     def imitated(self, backbone: Backbone, spare: np.ndarray, seed: int) -> "Target":
-        model, backbone = (
-            map(roughly, (self.model, backbone)) if self.bears_rounding else (self.model, backbone)
-        )
+        model = self.model
+        if self.bears_rounding:
+            model, backbone = roughly(model), roughly(backbone)
         # A fit to so many labels averages their noise, so one noisy copy of each image is enough.
         surrogate = imitate(self.smoothed(model, seed).with_samples(1), backbone, spare, self.device)
         return replace(self, surrogate=surrogate, backbone=backbone)

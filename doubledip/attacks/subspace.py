@@ -65,7 +65,7 @@ class FeatureDirections:
         self._gradients: deque[Tensor] = deque(maxlen=KEPT)
 
     def added_to(self, noise: Tensor, points: Tensor, places: Tensor, *, progress: int) -> Tensor:
-        """`noise` [count, B, 3, H, W] for the `points` that the records at `places` have reached."""
+        """`noise` [count, B, 3, H, W] plus such directions at the `points` of the records at `places`."""
         chunk = self._chunk
         assert chunk.feature_gradients
         if progress % REFRESH == 0:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from doubledip.errors import InputError, suggest
-from doubledip.models.inference import FastLinear, FusedConv, sharing_copy
+from doubledip.models.inference import FusedConv, sharing_copy, with_fast_layers
 from doubledip.models.layers import Conv
 
 
@@ -95,7 +95,7 @@ def speed_up(module: nn.Module, answers: Callable[[], Tensor]) -> None:
             conv.__class__ = Conv
             vars(layer)["forward"] = FusedConv(conv, None, False).forward
         elif type(layer) is nn.Linear:
-            vars(layer)["forward"] = FastLinear.of(layer).forward
+            vars(layer)["forward"] = with_fast_layers(layer).forward
         else:
             continue
         changed.append(layer)

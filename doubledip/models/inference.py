@@ -78,12 +78,6 @@ class FusedConv(nn.Module):
 class FastLinear(nn.Linear):
     """A linear layer whose weights need no gradient."""
 
-    @classmethod
-    def of(cls, layer: nn.Linear) -> "FastLinear":
-        fast: Any = sharing_copy(layer)
-        fast.__class__ = cls
-        return fast
-
     def forward(self, x: Tensor) -> Tensor:
         # Only a transformer's many tokens are worth rounding. A head gets one row for each image.
         if x.ndim > 2 and dtype_in_use() == torch.bfloat16:
@@ -124,8 +118,8 @@ class _Product(torch.autograd.Function):
         return _Product.apply(gradient, context.weight.T, None), None, None
 
 
-def _with_fast_layers(part: Any) -> Any:
-    """A copy of a module that the graph does not look inside, such as a transformer."""
+def with_fast_layers(part: Any) -> Any:
+    """A copy of a module with its linear layers and attention in their fastest form."""
     if not isinstance(part, nn.Module):
         return part
     part = sharing_copy(part)
@@ -143,7 +137,7 @@ def optimized(module: fx.GraphModule) -> fx.GraphModule:
     """The same function as `module` in eval mode, faster. Its parameters must not require gradients."""
     graph = copy.deepcopy(module.graph)
     parts = {
-        node.target: _with_fast_layers(attrgetter(node.target)(module))
+        node.target: with_fast_layers(attrgetter(node.target)(module))
         for node in graph.nodes
         if node.op in ("call_module", "get_attr")
     }

@@ -129,9 +129,8 @@ class State:
             splits.add(split)
             if self.missing(trial):
                 if folder not in known:
-                    known[folder] = sum(self.store.files.sizes(folder, deep=False).values()) / (
-                        4 * spec.facts.width
-                    )
+                    stored_bytes = sum(self.store.files.sizes(folder, deep=False).values())
+                    known[folder] = stored_bytes / (4 * spec.facts.width)
                 # A split is a random draw, so it meets the known images in proportion to their number.
                 due[id(trial)] = max(0.0, 1 - known[folder] / max(1, trial.dataset_size))
                 known[folder] += 2 * spec.size * due[id(trial)]
