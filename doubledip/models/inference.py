@@ -94,8 +94,8 @@ class FastLinear(nn.Linear):
 class FastAttention(Attention):
     """In bfloat16 on a CPU, plain products are twice as fast as torch's fused attention."""
 
-    @property
-    def fused_attn(self) -> bool:  # type: ignore[misc]
+    @property  # type: ignore[misc]
+    def fused_attn(self) -> bool:
         return dtype_in_use() == torch.float32
 
 
