@@ -13,7 +13,7 @@ from doubledip.models.pixels import to_tensor
 
 
 def digest(pixels: Tensor) -> bytes:
-    """16 bytes that identify the pixels of one image."""
+    """16 bytes that identify the pixels of one image, or of a batch."""
     return xxhash.xxh3_128_digest(pixels.detach().cpu().contiguous().numpy().data, seed=pixels.shape[-1])
 
 

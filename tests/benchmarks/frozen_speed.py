@@ -26,6 +26,7 @@ from doubledip.sweep.staging import stage
 from doubledip.sweep.sweep import Sweep
 
 DEFENSES = ["none", "l2", "crossfit", "dp"]
+WITHOUT_BFLOAT16 = "import torch, doubledip.cli; torch.cpu.get_capabilities = dict; doubledip.cli.main()"
 
 
 @torch_defaults()
@@ -90,14 +91,15 @@ def quickstart_row(folder):
 def protect_rows(split, folder, device):
     data, one_pass = _save(split, folder), pass_seconds("dinov2", split.images, device)
 
-    def protect(work, out, *options):
-        command = ("-m", "doubledip", "protect", data, "--out", folder / out, "--format", "json", *options)
+    def protect(work, out, *options, program=("-m", "doubledip")):
+        command = (*program, "protect", data, "--out", folder / out, "--format", "json", *options)
         printed, seconds = timed(python_output, *command)
         found = json.loads(printed)
         quality = f"cross-validated accuracy {found['acc']:.1f} at a proven ASR of {found['asr_proven']:.0f}"
         return Comparison(work, "one pass", one_pass, seconds, quality, True)
 
     yield protect("`protect`, 1,000 images", "first")
+    yield protect("`protect`, held to float32", "exact", program=("-c", WITHOUT_BFLOAT16))
     protect("", "second", "--home", folder / "protect")
     yield protect(
         "`protect --home`, a further bound", "third", "--home", folder / "protect", "--max-asr", "55"
