@@ -3,6 +3,7 @@
 python tests/benchmarks/wide.py sweeps     time, its estimate and memory, for several backbones and sizes
 python tests/benchmarks/wide.py avx2       the first of those, with oneDNN held to an older CPU's instructions
 python tests/benchmarks/wide.py commands   every command, from the shell and from Python
+python tests/benchmarks/wide.py backbones  protect, predict and audit on other backbones and sizes
 """
 
 import json
@@ -66,17 +67,55 @@ def avx2(folder):
         sweeps(folder, WIDE[:1])
 
 
+def line(name, arguments, call=None):
+    began = time.perf_counter()
+    if arguments:
+        subprocess.run([sys.executable, "-m", "doubledip", *arguments], check=True, capture_output=True)
+    between = time.perf_counter()
+    if call:
+        call()
+    in_python = f"{time.perf_counter() - between:.1f} s" if call else ""
+    in_shell = f"{between - began:.1f} s" if arguments else ""
+    print(f"| {name} | {in_shell} | {in_python} |", flush=True)
+
+
+def own_model(folder, backbone, form, count):
+    """`protect`, and then `predict` and `audit` with its model."""
+    folder.mkdir()
+    if form == "files":
+        scans, others = (write_files(folder / str(seed), count, seed) for seed in (1, 2))
+        queries = list(others.rglob("*.jpg"))
+    else:
+        scans, others = folder / "1.npz", folder / "2.npz"
+        for seed, file in enumerate((scans, others), 1):
+            images, labels = zip(*generate(count, 32, seed), strict=True)
+            np.savez(file, images=np.stack(images), labels=labels)
+        queries = np.stack(images)
+    model, case = folder / "protected", f"`{backbone}`, {count:,} {form}"
+    line(
+        f"`protect`, {case}",
+        ["protect", scans, "--out", model, "--set", f"backbone={backbone}"],
+        lambda: doubledip.protect(scans, folder / "again", overrides={"backbone": backbone}),
+    )
+    command = ["predict", model, *queries] if form == "files" else None  # It takes only image files.
+    line(f"`predict`, {case}", command, lambda: doubledip.predict(model, queries))
+    # The model learns little from these images, which would stop the audit.
+    auditing = ["audit", model, "--members", scans, "--nonmembers", others, "--set", "checks=false"]
+    line(
+        f"`audit`, {case} and as many others",
+        [*auditing, "--out", folder / "audit"],
+        lambda: doubledip.audit(str(model), scans, others, overrides={"checks": False}),
+    )
+
+
+def backbones(folder):
+    cases = [("resnet18", "files", 200), ("swin_t", "files", 200), ("resnet18", "arrays", 2000)]
+    for number, case in enumerate(cases):
+        own_model(folder / str(number), *case)
+
+
 def commands(folder):
     home = folder / "home"
-
-    def line(name, arguments, call=None):
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "doubledip", *arguments], check=True, capture_output=True)
-        between = time.perf_counter()
-        if call:
-            call()
-        in_python = f"{time.perf_counter() - between:.1f} s" if call else ""
-        print(f"| {name} | {between - began:.1f} s | {in_python} |", flush=True)
 
     def verb(name, sweep, function=None, note=""):
         call = getattr(doubledip, function or name)
@@ -103,23 +142,9 @@ def commands(folder):
     )
     line("`clean`", ["clean", "--home", home], lambda: doubledip.clean(home=home))
 
-    scans, others = write_files(folder / "scans", 200, seed=1), write_files(folder / "others", 200, seed=2)
-    files, model = list(others.rglob("*.jpg")), folder / "protected"
+    scans = write_files(folder / "scans", 200, seed=1)
     line("`data`, 200 files", ["data", scans], lambda: doubledip.describe_data(scans))
-    protecting = ["protect", scans, "--out", model]
-    line("`protect`, 200 files", protecting, lambda: doubledip.protect(scans, folder / "protected again"))
-    line(
-        "`predict` with its model, 200 files",
-        ["predict", model, *files],
-        lambda: doubledip.predict(model, files),
-    )
-    # The model learns little from these images, which would stop the audit.
-    auditing = ["audit", model, "--members", scans, "--nonmembers", others, "--set", "checks=false"]
-    line(
-        "`audit` of its model, 200 + 200 files",
-        [*auditing, "--out", folder / "audit"],
-        lambda: doubledip.audit(str(model), scans, others, overrides={"checks": False}),
-    )
+    own_model(folder / "dinov2", "dinov2", "files", 200)
 
     grid = {
         "backbone": "resnet18",
@@ -135,4 +160,6 @@ def commands(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"sweeps": sweeps, "avx2": avx2, "commands": commands}[sys.argv[1]](Path(scratch))
+        {"sweeps": sweeps, "avx2": avx2, "commands": commands, "backbones": backbones}[sys.argv[1]](
+            Path(scratch)
+        )
