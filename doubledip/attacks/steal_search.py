@@ -120,7 +120,7 @@ class BoundarySearch:
         low, high = torch.zeros_like(own).float(), torch.ones_like(own).float()
         for _ in range(steps):
             images = lines(middle := (low + high) / 2)
-            # The model has just passed these images through the same backbone, which remembers them.
+            # A model that runs on this very backbone has just passed these images, so they cost no more.
             answer, features = self.target.shared_labels(images), self._features(images)
             kept = answer == own
             low, high, rival = middle.where(kept, low), high.where(kept, middle), rival.where(kept, answer)

@@ -56,7 +56,7 @@ class Subspace:
 class FeatureDirections:
     """Directions in which the public backbone's features change, which other networks tend to heed too.
 
-    They are gradients of random sums of the features (Tashiro et al. 2020). A gradient costs several
+    They are gradients of random sums of the features. A gradient costs several
     queries, so each probe is a new patchwork of the last few.
     """
 

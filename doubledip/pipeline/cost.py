@@ -1,6 +1,5 @@
 """What work costs, in seconds of one CPU core. It orders jobs, sizes chunks and drives the estimates."""
 
-import math
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import cache
@@ -55,12 +54,6 @@ def this_cpu() -> Cpu:
 def forward_seconds(spec: ModelSpec) -> float:
     macs = spec.facts.macs * (spec.architecture.resolution / spec.facts.resolution) ** 2
     return macs / MACS_PER_SECOND + spec.facts.parameters * SECONDS_PER_WEIGHT
-
-
-def inference_batch(forward_seconds: float, *, gpu: bool) -> int:
-    """On a CPU, enough to reuse the weights while activations stay near the cache. On a GPU, to fill it."""
-    seconds, fewest, most = (8, 64, 1024) if gpu else (0.2, 2, 64)
-    return 2 ** int(math.log2(min(max(seconds / forward_seconds, fewest), most)))
 
 
 def trained_share(spec: ModelSpec) -> float:

@@ -56,8 +56,7 @@ def load_features(
 
         return torch.cat(list(context.map(batch, range(0, len(wanted), context.batch))))[: len(wanted)]
 
-    if places.keys() - known.keys():
-        read_new_pieces()
+    read_new_pieces()
     at_once, everything = context.batch * context.workers, list(places)
     size = at_once * max(BATCHES, len(places) // (MOST_PIECES * at_once))
     pieces = [everything[start : start + size] for start in range(0, len(everything), size)]

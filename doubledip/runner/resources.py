@@ -75,6 +75,12 @@ class Allocation:
         return None if roomier == self else roomier
 
 
+def inference_batch(forward_seconds: float, *, gpu: bool) -> int:
+    """On a CPU, enough to reuse the weights while activations stay near the cache. On a GPU, to fill it."""
+    seconds, fewest, most = (8, 64, 1024) if gpu else (0.2, 2, 64)
+    return 2 ** int(math.log2(min(max(seconds / forward_seconds, fewest), most)))
+
+
 def allocate(job: Job, asked: Resources, cluster: Cluster, *, jobs: int) -> Allocation:
     """`threads` and `batch` can change results, so they do not depend on how many `jobs` are left."""
     gpu = any(node.gpus for node in cluster.possible) if asked.gpu is None else asked.gpu > 0
@@ -89,7 +95,7 @@ def allocate(job: Job, asked: Resources, cluster: Cluster, *, jobs: int) -> Allo
 
 
 def _on_cpu(spec: ModelSpec, asked: Resources, cluster: Cluster, jobs: int) -> Allocation:
-    batch = asked.batch or cost.inference_batch(cost.forward_seconds(spec), gpu=False)
+    batch = asked.batch or inference_batch(cost.forward_seconds(spec), gpu=False)
     smallest = max(1, int(min((node.cpus for node in cluster.possible), default=1)))
     long = cost.training_seconds(spec) > LONG_TRAINING_SECONDS and not spec.head_only
     threads = max(1, int(asked.cpu)) if asked.cpu else min(TRAINING_THREADS, smallest) if long else 1
@@ -105,7 +111,7 @@ def _on_gpu(job: Job, asked: Resources, cluster: Cluster, jobs: int) -> Allocati
     def needed(batch: int) -> float:
         return memory.gpu_bytes(job.model, job.trials, batch)
 
-    batch = asked.batch or cost.inference_batch(cost.forward_seconds(job.model), gpu=True)
+    batch = asked.batch or inference_batch(cost.forward_seconds(job.model), gpu=True)
     room = (asked.gpu or 1) * cluster.gpu_bytes
     while not asked.batch and batch > 4 and needed(batch) > room:
         batch //= 2

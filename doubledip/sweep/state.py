@@ -123,10 +123,12 @@ class State:
         """By a trial's id: the share of its images whose features it would be the first to compute."""
         due, splits, known = {}, set(), dict[str, float]()
         for trial in sorted(self.trials, key=lambda trial: bool(self.missing(trial))):
-            spec = trial.target
-            if not spec.head_only or (split := (folder := trial.features, spec.split)) in splits:
+            if not (spec := trial.target).head_only:
                 continue
-            splits.add(split)
+            folder = trial.features
+            if (folder, spec.split) in splits:
+                continue
+            splits.add((folder, spec.split))
             if self.missing(trial):
                 if folder not in known:
                     stored_bytes = sum(self.store.files.sizes(folder, deep=False).values())

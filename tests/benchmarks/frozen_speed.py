@@ -9,17 +9,18 @@ import numpy as np
 import timm
 import torch
 from timing import Comparison, python_output, run_python, timed, torch_defaults
-from xxhash import xxh3_64_digest
 
 import doubledip
 from doubledip.models.catalog import hub_id
 from doubledip.models.device import dtype_in_use
 from doubledip.models.file_format import from_bytes
+from doubledip.models.memo import digest
 from doubledip.models.network import Network
 from doubledip.models.pixels import to_tensor
 from doubledip.pipeline.context import Context
-from doubledip.pipeline.cost import forward_seconds, inference_batch, wall_seconds
+from doubledip.pipeline.cost import forward_seconds, wall_seconds
 from doubledip.pipeline.run_trial import run_trial
+from doubledip.runner.resources import inference_batch
 from doubledip.storage import names
 from doubledip.storage.workspace import Workspace
 from doubledip.sweep.staging import stage
@@ -125,8 +126,7 @@ def label_rows(data, folder, device, records):
     def counting(network, images):
         networks[:] = [network]
         if not images.requires_grad:
-            rows, dtype = images.cpu().contiguous().numpy(), dtype_in_use()
-            passed.update((context.activity, (xxh3_64_digest(row), dtype)) for row in rows)
+            passed.update((context.activity, (digest(image), dtype_in_use())) for image in images.cpu())
         return compute(network, images)
 
     with patch.object(Network, "compute_trunk", counting):

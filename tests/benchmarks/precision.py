@@ -5,7 +5,6 @@ python tests/benchmarks/precision.py cifar10.npz [training] [attacks] [protect]
 
 import sys
 import tempfile
-from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
@@ -33,15 +32,14 @@ DTYPES = (torch.float32, torch.bfloat16)
 
 
 def measured(data, module, dtype, grid, **settings):
-    """The rows of trials that run in this process, where `module` can be held to float32."""
+    """The rows of trials that run in this process, where the precision of `module` can be set."""
     grid = {"backbone": "resnet18", "dataset": data, "size": 300, "seed": [1, 2, 3]} | grid
     settings |= {"name": "precision", "grid": grid, "training": {"epochs": 10}}
-    exact = patch(f"{module}.fast_dtype", lambda _: dtype) if dtype == torch.float32 else nullcontext()
-    with tempfile.TemporaryDirectory() as home, exact:
+    with tempfile.TemporaryDirectory() as home, patch(f"{module}.fast_dtype", lambda _: dtype):
         sweep = Sweep(settings, Workspace(home), fetch=True)
         sweep.store.open(create=True)
         for trial in stage(sweep.inputs, sweep.state):
-            run_trial(Context(CPU, sweep.store, 32, CORES, CORES), trial)
+            run_trial(Context(CPU, sweep.store, batch=32, threads=CORES, workers=CORES), trial)
         return doubledip.results(settings, home=home), doubledip.records(settings, home=home)
 
 
